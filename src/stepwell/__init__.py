@@ -1,0 +1,3 @@
+"""Durable, stateful agent graphs."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""How checkpoints become rows, and where rows are kept."""

@@ -1,0 +1,14 @@
+"""Names with a fixed meaning in graphs, streams and traces."""
+
+from typing import Final
+
+from stepwell._values import Interrupt, Send
+
+__all__ = ["CONF", "END", "INTERRUPT", "START", "TAG_HIDDEN", "TAG_NOSTREAM", "Interrupt", "Send"]
+
+START: Final = "__start__"
+END: Final = "__end__"
+INTERRUPT: Final = "__interrupt__"
+CONF: Final = "configurable"
+TAG_NOSTREAM: Final = "nostream"
+TAG_HIDDEN: Final = "langsmith:hidden"
