@@ -1,0 +1,1 @@
+"""Memory that outlives a thread: items under namespaces, with search and expiry."""
