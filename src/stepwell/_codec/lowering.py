@@ -1,0 +1,188 @@
+"""Turns a value into the arrays, maps and scalars that MessagePack holds exactly.
+
+The packer alone is not enough: it writes a bytearray as bytes, and it would spend any amount of
+memory on a value that repeats a large part many times.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Final
+
+from ormsgpack import Fragment, packb
+
+from stepwell._codec.kinds import find_writer, writers
+from stepwell._codec.wire import Refusal
+from stepwell._values import Limits
+
+_NUMBERS: Final = frozenset({int, float, bool, type(None)})
+_PACKER_DEPTH: Final = 128  # The packer stops at 255 levels, so deeper values go in stages.
+_PARSER_DEPTH: Final = 1000
+_WORTH_REMEMBERING: Final = 128
+_OPEN: Final = (None, None, 0, -1)
+
+
+def too_large(value: Any, limits: Limits) -> Refusal:
+    return Refusal(
+        f"this {type(value).__qualname__} takes it past the limit of {limits.value_bytes:,} bytes "
+        "for one value (Limits.value_bytes)"
+    )
+
+
+def to_bytes(value: Any, limits: Limits) -> bytes:
+    try:
+        return packb(_Lowering(limits).lower(value, 1))
+    except TypeError:
+        # Big ints and lone surrogates are rare, so they are looked for only once packing fails.
+        return packb(_CarefulLowering(limits).lower(value, 1))
+
+
+class _Lowering:
+    __slots__ = ("depth", "limits", "room", "seen")
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits = limits
+        self.room, self.depth = limits[:2]  # `room` errs on the high side.
+        # By id: a value that is being lowered, or (value, result, size, depth) of a large one.
+        self.seen: dict[int, tuple[Any, Any, int, int]] = {}
+
+    def lower(self, value: Any, depth: int) -> Any:
+        """Lower anything but a plain scalar."""
+        identity, seen, room = id(value), self.seen, self.room
+        if identity in seen:
+            _, result, size, known_depth = seen[identity]
+            if known_depth < 0:
+                raise Refusal(f"this {type(value).__qualname__} is cyclic: it contains itself")
+            if depth <= known_depth and size <= room:
+                self.room -= size
+                return result
+        if depth > self.depth or depth > _PARSER_DEPTH:
+            raise self.too_deep(value)
+        seen[identity] = _OPEN
+        kind = type(value)
+        if kind is dict:
+            result = self.lower_dict(value, depth + 1)
+        elif kind is not list:
+            result = self.lower_object(value, depth + 1)
+        elif len(value) > 16:
+            result = self.lower_long_list(value, depth + 1)
+        else:
+            result = self.lower_items(value, [], depth + 1)
+        if self.room < 0:
+            raise too_large(value, self.limits)
+        if not depth % _PACKER_DEPTH:
+            result = Fragment(packb(result))
+        if room - self.room < _WORTH_REMEMBERING:
+            del seen[identity]
+        else:
+            seen[identity] = (value, result, room - self.room, depth)
+        return result
+
+    def too_deep(self, value: Any) -> Refusal:
+        return Refusal(
+            f"this {type(value).__qualname__} is nested past the limit of "
+            f"{min(self.depth, _PARSER_DEPTH)} levels (Limits.depth)"
+        )
+
+    def lower_object(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if getattr(kind, "nbytes", None) and kind in writers and value.nbytes > self.room:
+            raise too_large(value, self.limits)  # Before an array is copied.
+        marker, parts = (writers.get(kind) or find_writer(kind))(value)
+        row = self.lower_items(parts, [marker], depth)
+        if (kind is set or kind is frozenset) and self.room >= 0:
+            row[1:] = sorted(row[1:], key=packb)
+        return row
+
+    def lower_long_list(self, items: list[Any], depth: int) -> Any:
+        if len(items) > self.room:
+            raise too_large(items, self.limits)
+        if type(items[0]) in _NUMBERS and _NUMBERS.issuperset(map(type, items)):
+            data = packb(items)
+            self.room -= len(data)
+            return Fragment(data)
+        return self.lower_items(items, [], depth)
+
+    def lower_items(self, items: Iterable[Any], result: list[Any], depth: int) -> list[Any]:
+        size = 0
+        try:
+            for item in items:
+                kind = type(item)
+                if kind is str or kind is bytes:
+                    size += len(item)
+                elif kind is float:
+                    size += 8
+                elif kind in _NUMBERS:
+                    pass
+                elif (kind is not dict and kind is not list) or item or depth > self.depth:
+                    item = self.lower(item, depth)
+                result.append(item)
+        except Refusal as refusal:
+            if type(items) is list:
+                refusal.path.append(len(result))
+            raise
+        self.room -= size + len(result)
+        return result
+
+    def lower_dict(self, mapping: dict[Any, Any], depth: int) -> Any:
+        size, result = 0, mapping
+        for key in mapping:
+            if type(key) is not str:
+                return self.lower_object(mapping, depth)
+            size += len(key) + 2
+        try:
+            for key, item in mapping.items():
+                kind = type(item)
+                if kind is str or kind is bytes:
+                    size += len(item)
+                elif kind is float:
+                    size += 8
+                elif kind not in _NUMBERS:
+                    if result is mapping:
+                        result = mapping.copy()
+                    result[key] = self.lower(item, depth)
+        except Refusal as refusal:
+            refusal.path.append(key)
+            raise
+        self.room -= size
+        return result
+
+
+class _CarefulLowering(_Lowering):
+    """Also makes rows of the ints and strings that the packer rejects."""
+
+    __slots__ = ()
+
+    def lower_long_list(self, items: list[Any], depth: int) -> Any:
+        return self.lower_items(items, [], depth)
+
+    def lower_items(self, items: Iterable[Any], result: list[Any], depth: int) -> list[Any]:
+        start = len(result)
+        super().lower_items(items, result, depth)
+        result[start:] = map(self.mend, result[start:])
+        return result
+
+    def lower_dict(self, mapping: dict[Any, Any], depth: int) -> Any:
+        if any(type(key) is not str or _is_odd(key) for key in mapping):
+            return self.lower_object(mapping, depth)
+        return {key: self.mend(item) for key, item in super().lower_dict(mapping, depth).items()}
+
+    def mend(self, item: Any) -> Any:
+        if self.room < 0:
+            raise too_large(item, self.limits)
+        if not _is_odd(item):
+            return item
+        if type(item) is str:
+            self.room += len(item)  # It is about to be counted again.
+        return self.lower_object(item, 0)
+
+
+def _is_odd(item: Any) -> bool:
+    if type(item) is int:
+        return not -(2**63) <= item < 2**64
+    if type(item) is str and not item.isascii():
+        try:
+            item.encode()
+        except UnicodeEncodeError:
+            return True
+    return False
