@@ -8,13 +8,17 @@ appends, and every append checks the lease's token in the same transaction.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Final, Literal, NamedTuple
 
 from stepwell._storage.records import Question
+from stepwell.errors import ThreadAccessError, ThreadConflictError
 
 Status = Literal["idle", "busy", "interrupted", "sleeping", "error", "crashed"]
+
+Done = Callable[[Any, Exception | None], None]
 
 ANYONE: Final[Any] = object()
 """In place of a `thread_owner`: the saver's own calls may reach every thread."""
@@ -67,11 +71,14 @@ class Claim(NamedTuple):
 
     thread_id: str
     owner: str | None = None
+    """`ANYONE` takes any existing thread; one created that way has no owner."""
     known: int | None = None
     """The token of a lease whose final head the caller still has."""
     force: bool = False
     """Replace a live owner."""
     recovering: bool = False
+    importing: bool = False
+    """Create the thread although LangGraph's tables hold one of that id."""
 
 
 class Granted(NamedTuple):
@@ -101,6 +108,76 @@ class Commit(NamedTuple):
     """Give the lease up. It is no longer renewed or held even if this commit fails."""
 
 
+class Transaction(NamedTuple):
+    """An open database transaction that a task and its result share."""
+
+    connection: Any
+    """The driver's own: `sqlite3.Connection` or `psycopg.Connection`."""
+    append: Callable[[Commit], None]
+    """Add the task's result. Call it once, last; it is durable when the block ends."""
+
+
+class ThreadRecord(NamedTuple):
+    thread_id: str
+    owner: str | None
+    status: Status
+    """As the summary has it, or `crashed`."""
+    summary: Summary
+    metadata: dict[str, bytes]
+    updated_at: float
+
+
+class ThreadFilter(NamedTuple):
+    """Which threads to list. Every condition that is given must hold."""
+
+    statuses: Collection[Status] | None = None
+    graph: str | None = None
+    owner: str | None = ANYONE
+    metadata: Mapping[str, bytes] | None = None
+    updated_before: float | None = None
+    due_by: float | None = None
+    """Only threads whose `wake_at` is this time or earlier."""
+    search: str | None = None
+    """Text that the thread id contains."""
+    thread_id: str | None = None
+    after: tuple[float, str] | None = None
+    """The `(updated_at, thread_id)` of the last thread already seen."""
+
+    def stored_statuses(self) -> list[str] | None:
+        if self.statuses is None:
+            return None
+        return sorted({"busy" if status == "crashed" else status for status in self.statuses})
+
+
+def check_owner(thread_id: str, actual: str | None, caller: str | None) -> None:
+    if caller != actual and caller is not ANYONE:
+        raise ThreadAccessError(
+            f"Thread {thread_id!r} was created with no thread_owner, so it takes none."
+            if actual is None
+            else f"Thread {thread_id!r} belongs to another thread_owner."
+        )
+
+
+def check_name(name: str, kind: str) -> None:
+    """Refuse, on every backend alike, text that PostgreSQL could not store."""
+    if "\0" in name or not (name.isascii() or name.encode(errors="ignore").decode() == name):
+        raise ValueError(f"A {kind} cannot contain NUL or a lone surrogate: {name!r}")
+
+
+def lease_lost(thread_id: str) -> ThreadConflictError:
+    return ThreadConflictError(
+        f"This run no longer owns thread {thread_id!r}: another run took it over, or it was "
+        "deleted. The run has stopped, and its last step was not saved."
+    )
+
+
+def encode_metadata(metadata: Mapping[str, Any]) -> dict[str, bytes]:
+    from stepwell._codec import Codec  # Not needed by graphs that have no saver.
+
+    codec = Codec()
+    return {str(key): codec.encode(value, f"metadata[{key!r}]") for key, value in metadata.items()}
+
+
 class Backend(ABC):
     """Every method is safe to call from any thread.
 
@@ -121,7 +198,7 @@ class Backend(ABC):
         """Carry a request out. Requests that arrive together share one transaction."""
 
     @abstractmethod
-    def submit(self, request: Claim | Commit, done: Callable[[Any, Exception | None], None]) -> None:
+    def submit(self, request: Claim | Commit, done: Done) -> None:
         """Like `perform` without waiting: `done(result, error)` is called from any thread."""
 
     @abstractmethod
@@ -153,3 +230,50 @@ class Backend(ABC):
     @abstractmethod
     def namespaces(self, thread_id: str) -> list[str]:
         """The thread's namespaces, sorted."""
+
+    @abstractmethod
+    def rows(self, thread_id: str) -> list[Row]:
+        """All of a thread at one moment, ordered by `(ns, checkpoint_id, slot)`."""
+
+    @abstractmethod
+    def transaction(self, lease: Lease) -> AbstractContextManager[Transaction]:
+        """A transaction that commits, fenced by the lease, if the block ends without an error.
+
+        It blocks, so an event loop must not enter it. A Store in the same database joins it. Inside
+        the block nothing else may be committed for this thread.
+        """
+
+    @abstractmethod
+    def replace(self, commit: Commit) -> None:
+        """Commit rows in place of all that the thread has. Its `updated_at` moves only if the
+        commit has a summary."""
+
+    @abstractmethod
+    def delete(self, thread_ids: Sequence[str], *, idle_since: float | None = None) -> int:
+        """Erase threads and count them. With `idle_since`, spare those that changed at or after
+        that time or have a live owner."""
+
+    @abstractmethod
+    def thread_page(self, where: ThreadFilter, limit: int) -> list[ThreadRecord]:
+        """Threads by descending `(updated_at, thread_id)`, not telling `busy` from `crashed`."""
+
+    def threads(self, where: ThreadFilter, first_page: int = 100) -> Iterator[ThreadRecord]:
+        """Matching threads, most recently updated first. Holds no lock between items."""
+        size = first_page
+        while True:
+            page = self.thread_page(where, size)
+            yield from (t for t in page if where.statuses is None or t.status in where.statuses)
+            if len(page) < size:
+                return
+            where = where._replace(after=(page[-1].updated_at, page[-1].thread_id))
+            size = min(size * 4, 10_000)
+
+    @abstractmethod
+    def now(self) -> float:
+        """The clock that `updated_at` is read from, in Unix seconds."""
+
+    def setup(self) -> None:  # noqa: B027
+        """Create or upgrade the tables now, rather than on first use."""
+
+    def close(self) -> None:  # noqa: B027
+        """Finish the writes under way and close the connections."""
