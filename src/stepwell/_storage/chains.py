@@ -9,6 +9,7 @@ therefore some anchors and then a short run of steps.
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Final, NamedTuple
 
 from stepwell._codec import unpack
@@ -91,9 +92,9 @@ class Reader:
     def add(self, rows: Iterable[Row]) -> None:
         for row in rows:
             address = row[:2]
-            if row[2]:
-                self._notes.setdefault(address, {})[row[2]] = row
-            else:
+            if row.slot:
+                self._notes.setdefault(address, {})[row.slot] = row
+            elif self.rows.get(address) != row:
                 self.rows[address] = row
                 self._entries.pop(address, None)
 
@@ -135,12 +136,8 @@ class Reader:
         try:
             if packed and values is None:
                 # A row whose chain is not its parent's spells its results out.
-                row = self.rows[address]
-                reachable = not row.base_id or row.base_ns == row.ns
-                try:
-                    values = self._rebuild(address)[0] if reachable else None
-                except MissingRowError:
-                    values = None
+                with suppress(MissingRowError):
+                    values = self._rebuild(address)[0]
             return unpack_records(packed, values or {})
         except _MALFORMED as error:
             raise _corrupt(address, error) from error
@@ -163,37 +160,39 @@ class Reader:
                     and type(changes) is dict
                 ):
                     raise TypeError("a field has the wrong type")
-            except _MALFORMED as error:
+            except (CorruptDataError, *_MALFORMED) as error:
                 raise _corrupt(address, error) from error
             entry = self._entries[address] = tuple.__new__(Entry, fields)
         return entry
 
     def _rebuild(self, address: Address) -> tuple[Values, Chain]:
-        run = self._run
-        if address in run:
-            return run[address]
-        steps = []
-        while address not in run and self.entry(address)[0] & STEP:
-            steps.append(address)
+        steps: list[Address] = []
+        while address not in self._run and self.entry(address).flags & STEP:
+            steps.insert(0, address)
             address = self._base(address, len(steps))
-        if address not in run:
-            run = self._run = {address: self._rebuild_anchor(address)}
-        values, chain = run[address]
-        steps.reverse()
-        # The steps before this one are wanted next, so keep each if there is room.
-        keep = self._many and sum(map(len, values.values())) * len(steps) < _RUN_MEMORY
-        if len(run) > 2 * len(steps) + 64:
-            run = self._run = {address: (values, chain)}
-        for batch in [[step] for step in steps] if keep else [steps] if steps else ():
-            values = self._apply(values, batch)
-            size = chain[0]
-            for step in batch:
-                size += len(self.rows[step][5])
-            fields = (size, chain[1] + len(batch), *chain[2:6], self._input(batch[-1]))
-            chain = tuple.__new__(Chain, fields)
-            if keep:
-                run[batch[-1]] = values, chain
-        return values, chain
+        if address not in self._run:
+            self._run = {address: self._rebuild_anchor(address)}
+        values, chain = self._run[address]
+        if not steps:
+            return values, chain
+        # In a walk the steps before this one are wanted next, so keep each if there is room.
+        room = _RUN_MEMORY // (len(self._run) + len(steps))
+        if self._many and self._bound(values, steps) < room:
+            for step in steps:
+                values, chain = self._run[step] = self._advance(values, chain, [step])
+            return values, chain
+        return self._advance(values, chain, steps)
+
+    def _bound(self, values: Values, steps: list[Address]) -> int:
+        """No state along `steps` is much larger than this."""
+        return sum(map(len, values.values())) + sum(len(self.rows[step].data) for step in steps)
+
+    def _advance(self, values: Values, chain: Chain, steps: list[Address]) -> tuple[Values, Chain]:
+        size = chain.size
+        for step in steps:
+            size += len(self.rows[step].data)
+        fields = (size, chain.steps + len(steps), *chain[2:6], self._input(steps[-1]))
+        return self._apply(values, steps), tuple.__new__(Chain, fields)
 
     def _rebuild_anchor(self, address: Address) -> tuple[Values, Chain]:
         links = [address]
@@ -205,7 +204,8 @@ class Reader:
         return values, Chain(size, 0, address[1], values, size, skips, self._input(address))
 
     def _base(self, address: Address, depth: int) -> Address:
-        base = self.rows[address][3:5]
+        row = self.rows[address]
+        base = row.base_ns, row.base_id
         if base not in self.rows:
             raise MissingRowError(f"{_name(address)} is based on {base[1]!r}, which is missing")
         if depth > len(self.rows):
@@ -214,7 +214,7 @@ class Reader:
 
     def _input(self, address: Address) -> list[Any]:
         entry = self.entry(address)
-        return entry[5] if SOURCES[entry[0] & SOURCE_MASK] == "input" else []
+        return entry.tasks if SOURCES[entry.flags & SOURCE_MASK] == "input" else []
 
     def _apply(self, values: Values, links: Sequence[Address]) -> Values:
         """`values` after the changes of each row in turn."""
@@ -222,7 +222,8 @@ class Reader:
         patches: dict[str, list[Patch]] = {}
         for link in links:
             entry = self.entry(link)
-            for key, change in (self._unborrowed(link) if entry[7] else entry[6]).items():
+            changes = self._unborrowed(link) if entry.borrowed else entry.changes
+            for key, change in changes.items():
                 if type(change) is list:
                     patches.setdefault(key, []).append(change)
                     continue
