@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, Final
 
 from ormsgpack import packb
 
 from stepwell._codec.kinds import Builders, Names
 from stepwell._codec.lowering import to_bytes, too_large
+from stepwell._codec.tracking import Shelf, Tracker
 from stepwell._codec.wire import Builder, Refusal, build, parse
 from stepwell._values import Limits
 from stepwell.errors import CorruptDataError, StorageError, UnsavableValueError
@@ -25,6 +26,11 @@ class Codec:
         self.limits = limits
         self._most_bytes = limits.value_bytes
         self._builders = Builders(schemas)
+        self._shelf = Shelf()
+
+    def tracker(self, key: str, slot: Hashable = None) -> Tracker:
+        """For a key that is encoded at every step. Runs with equal `slot` load similar values."""
+        return Tracker(self, key, self._shelf, slot)
 
     def encode(self, value: Any, key: str) -> bytes:
         """Raises `UnsavableValueError`, naming `key`, unless `value` will come back exactly."""

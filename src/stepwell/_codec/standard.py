@@ -240,6 +240,10 @@ TYPES: Final[dict[int, Standard]] = {
 }
 
 
+FROZEN: Final = frozenset((*range(20, 40), *range(42, 46)))
+"""The codes of types whose values never change."""
+
+
 def standard_code(cls: type) -> int | None:
     package = str(cls.__module__).partition(".")[0]
     for code, entry in TYPES.items():

@@ -50,6 +50,31 @@ def unpack(data: bytes) -> Any:
         raise CorruptDataError(f"Stored bytes are damaged: {error}") from None
 
 
+def array_header(count: int) -> bytes:
+    return _header(count, 0x90, 0xDC)
+
+
+def map_header(count: int) -> bytes:
+    return _header(count, 0x80, 0xDE)
+
+
+def _header(count: int, short: int, long: int) -> bytes:
+    if count < 16:
+        return (short + count).to_bytes()
+    if count < 2**16:
+        return (long << 16 | count).to_bytes(3)
+    return (long + 1 << 32 | count).to_bytes(5)
+
+
+def read_array_header(data: bytes) -> tuple[int, int]:
+    """The number of items and where they start; zeros if `data` is not an array."""
+    first = data[0] if data else 0
+    if first >> 4 == 9:
+        return first & 15, 1
+    end = 3 if first == 0xDC else 5 if first == 0xDD else 0
+    return int.from_bytes(data[1:end]), end
+
+
 def parse(data: bytes, read_marker: Callable[[int, bytes], Any]) -> Any:
     """The arrays, maps and scalars of `data`, with each marker replaced by `read_marker`."""
     # The parser ignores trailing bytes, so make it show where it stopped.
