@@ -1,0 +1,24 @@
+"""Starting afresh in the child of a `fork()`, which has neither the parent's threads nor its locks."""
+
+from __future__ import annotations
+
+import os
+from typing import Protocol
+from weakref import WeakSet
+
+
+class Resettable(Protocol):
+    def reset_after_fork(self) -> None: ...
+
+
+_watched: WeakSet[Resettable] = WeakSet()
+reset_after_fork = _watched.add
+
+
+def _reset_all() -> None:
+    for each in list(_watched):
+        each.reset_after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_all)
