@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from enum import Enum
+from types import ModuleType
 from typing import Any, Final, get_args, get_origin, get_type_hints
 
 from stepwell._codec.standard import import_class
@@ -37,6 +39,10 @@ KNOWN: Final = (
     "stepwell._values:TimeoutPolicy",
 )
 """Classes that are imported on demand. They are stored by position, so only ever append."""
+
+_PLAIN_ARGUMENTS: Final = {
+    cls.__name__: cls for cls in (str, int, float, bool, bytes, list, dict, Any)
+}
 
 last_encoded: Final[dict[str, type]] = {}
 
@@ -72,12 +78,30 @@ class ClassFinder:
         if self._in_schemas is None:
             self._in_schemas = {class_name(cls): cls for cls in _mentioned(self._schemas)}
         cls = self._in_schemas.get(name) or last_encoded.get(name) or _loaded(name)
+        if cls is None and name.endswith("]"):
+            cls = self._specialise(name)
         if cls is None:
             raise UnknownTypeError(
                 f"A stored value has the class {name!r}, which this process has not loaded. "
                 "Import the module that defines it, or use it in the graph's schema."
             )
         return cls
+
+    def _specialise(self, name: str) -> type | None:
+        """A generic model such as `Box[int]`, which exists only once some code has named it."""
+        base, _, inside = name[:-1].partition("[")
+        origin: Any = self.find(base)
+        arguments = tuple(_type_argument(word) for word in inside.split(", "))
+        if family(origin) != MODEL or None in arguments:
+            return None
+        return origin[arguments]  # type: ignore[no-any-return]
+
+
+def _type_argument(name: str) -> Any:
+    if name in _PLAIN_ARGUMENTS:
+        return _PLAIN_ARGUMENTS[name]
+    matches = [cls for cls in _all_classes() if cls.__name__ == name and family(cls) is not None]
+    return matches[0] if len(matches) == 1 else None
 
 
 def _mentioned(schemas: Iterable[Any]) -> Iterator[type]:
@@ -99,6 +123,9 @@ def _mentioned(schemas: Iterable[Any]) -> Iterator[type]:
             pending.append(type(hint))
         elif hasattr(hint, "__supertype__"):
             pending.append(hint.__supertype__)
+        elif type(hint).__name__ == "TypeAliasType":
+            with suppress(NameError):
+                pending.append(hint.__value__)
 
 
 def _field_hints(cls: Any) -> list[Any]:
@@ -120,9 +147,10 @@ def _loaded(name: str) -> type | None:
     found: Any = sys.modules.get(module)
     for step in path.split("."):
         # Not getattr, which would let a stored name set off a module's lazy imports.
-        found = getattr(found, "__dict__", {}).get(step)
-    if isinstance(found, type) and family(found) is not None:
-        return found
+        is_namespace = type(found) is ModuleType or issubclass(type(found), type)
+        found = vars(found).get(step) if is_namespace else None
+    if issubclass(type(found), type) and family(found) is not None:
+        return found  # type: ignore[no-any-return]
     matches = [
         cls for cls in _all_classes() if cls.__qualname__ == path and class_name(cls) == name
     ]
@@ -134,7 +162,8 @@ def _all_classes() -> list[type]:
     classes: list[type] = [object]
     seen = {id(object)}
     for cls in classes:
-        for subclass in type.__subclasses__(cls):
+        subclasses: list[type] = type.__subclasses__(cls)
+        for subclass in subclasses:
             if id(subclass) not in seen:
                 seen.add(id(subclass))
                 classes.append(subclass)

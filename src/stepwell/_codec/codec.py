@@ -60,9 +60,9 @@ class Codec:
         found: list[Builder] = []
         failures: list[Exception] = []
 
-        def read_marker(*marker: Any) -> Builder:
+        def read_marker(code: int, payload: bytes) -> Builder:
             try:
-                builder = known[marker]
+                builder = known[code, payload]
             except Exception as error:
                 failures.append(error)  # The parser would replace it with an error of its own.
                 raise
@@ -74,6 +74,10 @@ class Codec:
             return build(tree, found) if found else tree
         except Exception as error:
             cause = failures[0] if failures else error
+            if isinstance(cause, RecursionError):
+                raise StorageError(
+                    "A stored value is nested too deeply for Python's recursion limit"
+                ) from None
             if isinstance(cause, StorageError):
                 raise cause from cause.__cause__
             raise CorruptDataError(f"A stored value is damaged: {cause!r}") from cause

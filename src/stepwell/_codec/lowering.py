@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, Final
 
-from ormsgpack import Fragment, packb
+from ormsgpack import Ext, Fragment, packb
 
 from stepwell._codec.kinds import find_writer, writers
 from stepwell._codec.wire import Refusal
@@ -42,7 +42,8 @@ class _Lowering:
 
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.room, self.depth = limits[:2]  # `room` errs on the high side.
+        self.room = limits.value_bytes  # Errs on the high side.
+        self.depth = limits.depth
         # By id: a value that is being lowered, or (value, result, size, depth) of a large one.
         self.seen: dict[int, tuple[Any, Any, int, int]] = {}
 
@@ -86,9 +87,10 @@ class _Lowering:
 
     def lower_object(self, value: Any, depth: int) -> Any:
         kind = type(value)
-        if getattr(kind, "nbytes", None) and kind in writers and value.nbytes > self.room:
-            raise too_large(value, self.limits)  # Before an array is copied.
-        marker, parts = (writers.get(kind) or find_writer(kind))(value)
+        write = writers.get(kind) or find_writer(kind)
+        if kind.__name__ == "ndarray" and getattr(value, "nbytes", 0) > self.room:
+            raise too_large(value, self.limits)  # Before it is copied.
+        marker, parts = write(value)
         row = self.lower_items(parts, [marker], depth)
         if (kind is set or kind is frozenset) and self.room >= 0:
             row[1:] = sorted(row[1:], key=packb)
@@ -110,15 +112,16 @@ class _Lowering:
                 kind = type(item)
                 if kind is str or kind is bytes:
                     size += len(item)
+                elif kind is dict or kind is list:
+                    if item or depth > self.depth:
+                        item = self.lower(item, depth)
                 elif kind is float:
                     size += 8
-                elif kind in _NUMBERS:
-                    pass
-                elif (kind is not dict and kind is not list) or item or depth > self.depth:
+                elif kind not in _NUMBERS:
                     item = self.lower(item, depth)
                 result.append(item)
         except Refusal as refusal:
-            if type(items) is list:
+            if not result or type(result[0]) is not Ext:  # A row's parts have no place to name.
                 refusal.path.append(len(result))
             raise
         self.room -= size + len(result)

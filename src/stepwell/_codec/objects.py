@@ -35,12 +35,11 @@ def slots_of(cls: type) -> dict[str, Any]:
 
 def _require_plain_layout(cls: type) -> None:
     try:
-        blank: Any = object.__new__(cls)
+        object.__new__(cls)
     except TypeError:
         raise Refusal(
             f"{cls.__qualname__} extends a built-in type, so its fields are not all of it"
         ) from None
-    del blank
 
 
 def _new_fields(shape: Shape, declared: Iterable[str]) -> list[str]:

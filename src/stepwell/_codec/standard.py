@@ -85,10 +85,38 @@ def _zone_key(zone: Any) -> tuple[str]:
     return (zone.key,)
 
 
-_FACTORIES: Final[dict[str | None, Any]] = {None: None} | {
-    factory.__name__: factory
-    for factory in (list, dict, set, frozenset, tuple, int, float, bool, str, bytes)
-    + (Counter, OrderedDict, deque)  # noqa: RUF005
+def _zone_from_key(cls: Any, parts: list[Any]) -> Any:
+    try:
+        return _from_text(cls, parts)
+    except KeyError:
+        raise UnknownTypeError(
+            f"This machine does not know the stored time zone {parts[0]!r}; "
+            "run `pip install --upgrade tzdata`"
+        ) from None
+
+
+def _content(split: Callable[[Any], Iterable[Any]]) -> Callable[[Any], Iterable[Any]]:
+    """For collections that accept attributes, which `split` would lose."""
+
+    def checked(value: Any) -> Iterable[Any]:
+        own = {"data", "maps"} if not isinstance(value, dict) else set()
+        if others := vars(value).keys() - own:
+            raise Refusal(f"this {type(value).__name__} has attributes: {sorted(others)}")
+        return split(value)
+
+    return checked
+
+
+def _join_namespace(cls: Any, parts: list[Any]) -> Any:
+    namespace = cls()
+    vars(namespace).update(_pair_up(parts))
+    return namespace
+
+
+_FACTORIES: Final[dict[str | None, Any]] = {
+    None: None,
+    **{cls.__name__: cls for cls in (int, float, bool, str, bytes, tuple, frozenset)},
+    **{cls.__name__: cls for cls in (list, dict, set, Counter, OrderedDict, deque)},
 }
 
 
@@ -128,7 +156,10 @@ def _join_array(_cls: Any, parts: list[Any]) -> Any:
 
 
 def _split_scalar(scalar: Any) -> tuple[Any, ...]:
-    return _split_array(sys.modules["numpy"].asarray(scalar))
+    array = sys.modules["numpy"].asarray(scalar)
+    if array.dtype.kind in "SU" and len(array[()]) != len(scalar):
+        raise Refusal(f"a NumPy {type(scalar).__name__} would lose its trailing NULs")
+    return _split_array(array)
 
 
 def _split_secret(secret: Any) -> tuple[Any]:
@@ -167,8 +198,8 @@ TYPES: Final[dict[int, Standard]] = {
     ),
     7: Standard("builtins", "complex", _attributes("real", "imag")),
     8: Standard("builtins", "range", _attributes("start", "stop", "step")),
-    10: Standard("collections", "OrderedDict", flatten, _from_pairs),
-    11: Standard("collections", "Counter", flatten, _from_pairs),
+    10: Standard("collections", "OrderedDict", _content(flatten), _from_pairs),
+    11: Standard("collections", "Counter", _content(flatten), _from_pairs),
     12: Standard(
         "collections",
         "defaultdict",
@@ -181,22 +212,22 @@ TYPES: Final[dict[int, Standard]] = {
         lambda value: (value.maxlen, *value),
         lambda cls, parts: cls(parts[1:], parts[0]),
     ),
-    14: Standard("collections", "ChainMap", lambda value: value.maps),
-    15: Standard("collections", "UserDict", flatten, _from_pairs),
-    16: Standard("collections", "UserList", iter, _collect),
-    17: Standard("collections", "UserString", _text, _from_text),
+    14: Standard("collections", "ChainMap", _content(lambda value: value.maps)),
+    15: Standard("collections", "UserDict", _content(flatten), _from_pairs),
+    16: Standard("collections", "UserList", _content(iter), _collect),
+    17: Standard("collections", "UserString", _content(_text), _from_text),
     18: Standard(
         "types",
         "SimpleNamespace",
         lambda value: flatten(vars(value)),
-        lambda cls, parts: cls(**_pair_up(parts)),
+        _join_namespace,
     ),
     20: Standard("datetime", "datetime", _attributes(*_DATE, *_TIME), _with_fold),
     21: Standard("datetime", "date", _attributes(*_DATE)),
     22: Standard("datetime", "time", _attributes(*_TIME), _with_fold),
     23: Standard("datetime", "timedelta", _attributes("days", "seconds", "microseconds")),
     24: Standard("datetime", "timezone", lambda value: value.__getinitargs__()),
-    25: Standard("zoneinfo", "ZoneInfo", _zone_key, _from_text),
+    25: Standard("zoneinfo", "ZoneInfo", _zone_key, _zone_from_key),
     26: Standard("decimal", "Decimal", _text, _from_text),
     27: Standard(
         "fractions",
@@ -249,7 +280,7 @@ def standard_code(cls: type) -> int | None:
     for code, entry in TYPES.items():
         if entry.name == cls.__name__ and entry.module == package and entry.load() is cls:
             return code
-    if package == "numpy" and issubclass(cls, TYPES[NUMPY_SCALAR].load()):
+    if package == "numpy" and cls in import_module("numpy").sctypeDict.values():
         return NUMPY_SCALAR
     return None
 

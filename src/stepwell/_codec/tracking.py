@@ -13,21 +13,23 @@ from typing import Any, Final, Protocol
 
 from ormsgpack import packb
 
+from stepwell._codec.identity import ADDRESS_SIZE, addresses
 from stepwell._codec.kinds import Names
 from stepwell._codec.standard import flatten
-from stepwell._codec.watching import Watch, same_objects
+from stepwell._codec.watching import Watch
 from stepwell._codec.wire import IMMUTABLE, array_header, map_header, read_array_header
 from stepwell._values import Limits
 from stepwell.errors import UnsavableValueError
 
-_SMALLEST_BLOCK: Final = 32
+_SMALLEST_TRACKED: Final = 128
+_SMALLEST_BLOCK: Final = 48
 _BLOCKS_PER_VALUE: Final = 16
-_LONGEST_REST: Final = 32
+_MOST_MISSES: Final = 5
 
 _SHELF_SLOTS: Final = 64
 _SHELF_BYTES: Final = 32 * 2**20
 _BYTES_PER_NODE: Final = 300
-_FEWEST_SHELVED_NODES: Final = 16
+_LIGHTEST_SHELVED: Final = 8 * 2**10
 _GENERATIONS: Final = 2  # A caller usually still holds the last result when it asks for the next.
 
 
@@ -39,15 +41,17 @@ class _Codec(Protocol):
 
 
 class _Block:
-    __slots__ = ("data", "items", "watch")
+    __slots__ = ("addresses", "data", "items", "watch")
 
     def __init__(self, items: list[Any], data: bytes, watch: Watch | None) -> None:
         self.items, self.data, self.watch = items, data, watch
+        self.addresses = addresses(items)
 
-    def matches(self, items: list[Any], start: int) -> bool:
+    def matches(self, located: bytes, start: int) -> bool:
+        """Whether this block still encodes the items from `start` on, given their addresses."""
         return (
             self.watch is not None
-            and same_objects(items[start : start + len(self.items)], self.items)
+            and located.startswith(self.addresses, start * ADDRESS_SIZE)
             and self.watch.is_intact()
         )
 
@@ -71,8 +75,10 @@ class Shelf:
 
     def put(self, slot: Hashable, blocks: list[_Block], version: int) -> None:
         weight = sum(block.weight() for block in blocks)
-        # Never wait: reuse is optional, and a lock may have been inherited across a fork.
-        if weight * _GENERATIONS > _SHELF_BYTES or not self._lock.acquire(blocking=False):
+        if not _LIGHTEST_SHELVED <= weight <= _SHELF_BYTES // _GENERATIONS:
+            return
+        # Never wait: reuse is optional, and the lock may have been inherited across a fork.
+        if not self._lock.acquire(blocking=False):
             return
         try:
             generations = [(blocks, version, weight), *self._remove(slot)][:_GENERATIONS]
@@ -110,30 +116,27 @@ class Tracker:
 
     __slots__ = (
         *("_blocks", "_codec", "_data", "_header", "_key", "_misses", "_rest", "_shelf"),
-        *("_slot", "_version"),
+        *("_cold_reads", "_slot", "_version"),
     )
 
     def __init__(self, codec: _Codec, key: str, shelf: Shelf, slot: Hashable) -> None:
         self._codec, self._key, self._shelf, self._slot = codec, key, shelf, (slot, key)
         self._blocks: list[_Block] = []
-        self._data = self._header = b""
-        self._misses = self._rest = 0
+        self._data = b""
+        self._header: bytes | None = None  # None while the blocks are not all of `_data`.
+        self._misses = self._rest = self._cold_reads = 0
         self._version = Names.version
 
     def encode(self, value: Any) -> bytes:
         """The bytes of `value` now; the very object returned last time, if they are the same."""
-        if type(value) in IMMUTABLE or self._rest:
-            self._rest = max(self._rest - 1, 0)
-            self._blocks = []
+        data = None
+        if self._rest:
+            self._rest -= 1
+        elif len(self._data) >= _SMALLEST_TRACKED and type(value) not in IMMUTABLE:
+            data = self._encode_changes(value)
+        if data is None:  # Also after a refusal: only encoding it whole says where the fault is.
+            self._blocks, self._header = [], None
             data = self._codec.encode(value, self._key)
-        else:
-            try:
-                data = self._encode_changes(value)
-            except UnsavableValueError:
-                data = None
-            if data is None:  # Only encoding it whole says where the fault is.
-                self._blocks = []
-                data = self._codec.encode(value, self._key)
         if data != self._data:
             self._data = data
         return self._data
@@ -141,60 +144,85 @@ class Tracker:
     def decode(self, data: bytes) -> Any:
         """A value that nothing else refers to."""
         self._blocks, self._data, self._version = [], data, Names.version
-        self._header = b"?"  # The blocks may cover only a part of `data`.
-        count, offset = read_array_header(data)
+        self._header = None
+        missing, offset = read_array_header(data)
         items: list[Any] = []
-        for block in self._shelf.take(self._slot) if count else ():
-            if not data.startswith(block.data, offset) or len(items) + len(block.items) > count:
+        for block in self._shelf.take(self._slot) if missing else ():
+            count = min(len(block.items), missing)
+            # The list may end inside the block, as it does when history is read backwards.
+            part = block.data if count == len(block.items) else data[offset:]
+            if not (count and data.startswith(part, offset) and block.data.startswith(part)):
                 break
             if block.is_spare():
-                items += block.items
+                items += block.items[:count]
                 self._blocks.append(block)
             else:
-                items += self._codec.decode(array_header(len(block.items)) + block.data)
-            offset += len(block.data)
+                items += self._codec.decode(array_header(count) + part)
+            missing -= count
+            offset += len(part)
         if not items:
             return self._codec.decode(data)
-        return items + self._codec.decode(array_header(count - len(items)) + data[offset:])
+        return items + self._codec.decode(array_header(missing) + data[offset:])
+
+    def read(self, data: bytes) -> Any:
+        """`decode` and `release`, for reading many versions of a value without changing any."""
+        value = self.decode(data)
+        if not self._blocks and type(value) is list:
+            self._cold_reads += 1
+            # One read is not worth watching, and nor are many if the caller keeps every result.
+            if 1 < self._cold_reads <= 1 + _GENERATIONS:
+                self._encode_changes(value)
+        self.release()
+        return value
 
     def release(self) -> None:
-        """Offer the objects last encoded to a later run, which uses them once nobody else does."""
+        """Offer the objects last seen to a later `decode`, for when nobody else has them."""
         blocks, self._blocks = self._blocks, []
-        nodes = sum(len(block.watch.nodes) for block in blocks if block.watch)
-        if nodes >= _FEWEST_SHELVED_NODES and read_array_header(self._header)[0]:
+        if blocks and (self._header is None or read_array_header(self._header)[0]):
             self._shelf.put(self._slot, blocks, self._version)
 
     def _encode_changes(self, value: Any) -> bytes | None:
+        """None if the value cannot be saved."""
         header, items = _split(value)
         old = self._blocks if self._version == Names.version else []
         self._blocks = blocks = []
-        position = 0
+        located, start = addresses(items), 0
         for block in old:
-            if not block.matches(items, position):
+            if not block.matches(located, start):
                 break
             blocks.append(block)
-            position += len(block.items)
-        if position == len(items) and len(blocks) == len(old) and header == self._header and old:
+            start += len(block.items)
+        stale = old[len(blocks) :]
+        if old and not stale:
             self._misses = 0
-            return self._data
-        if not self._encode_rest(items, position, old, is_whole=not header):
+            if start == len(items) and header == self._header:
+                return self._data
+        try:
+            if not self._encode_rest(items, located, start, stale, is_whole=not header):
+                return None
+        except UnsavableValueError:
             return None
         self._header, self._version = header, Names.version
         data = b"".join([header, *[block.data for block in blocks]])
+        if stale:
+            # Watching a value that keeps being replaced costs more than it saves.
+            wasted = sum(len(block.data) for block in stale)
+            self._misses = min(self._misses + 1, _MOST_MISSES) if 2 * wasted > len(data) else 0
+            self._rest = max(2**self._misses - 2, 0)
         return data if len(data) <= self._codec.limits.value_bytes else None
 
-    def _encode_rest(self, items: list[Any], start: int, old: list[_Block], is_whole: bool) -> bool:
-        """Add blocks for `items[start:]`. False if they are past the size limit."""
+    def _encode_rest(
+        self, items: list[Any], located: bytes, start: int, stale: list[_Block], is_whole: bool
+    ) -> bool:
+        """Add blocks for `items[start:]`; those reused leave `stale`. False if far too large."""
         blocks, room = self._blocks, self._codec.limits.value_bytes
         # Later blocks may still hold, perhaps elsewhere: a window slides, an item is removed.
-        later = {id(block.items[0]): block for block in old[len(blocks) + 1 :]}
-        wasted = sum(len(block.data) for block in old[len(blocks) :])
-        total = sum(len(block.data) for block in old)
+        later = {id(block.items[0]): block for block in stale}
         size = max(_SMALLEST_BLOCK, len(items) // _BLOCKS_PER_VALUE)
         while start < len(items) and room >= 0:
             block = later.pop(id(items[start]), None)
-            if block is not None and block.matches(items, start):
-                wasted -= len(block.data)
+            if block is not None and block.matches(located, start):
+                stale.remove(block)
                 blocks.append(block)
             else:
                 filled = len(blocks[-1].items) if blocks else 0
@@ -205,10 +233,6 @@ class Tracker:
                 self._append(block, size)
             start += len(block.items)
             room -= len(block.data)
-        if old:
-            # Watching a value that keeps being replaced costs more than it saves.
-            self._misses = min(self._misses + 1, 6) if 2 * wasted > total else 0
-            self._rest = min(max(2**self._misses - 2, 0), _LONGEST_REST)
         return room >= 0
 
     def _make_block(self, items: list[Any], is_whole: bool) -> _Block:
@@ -226,6 +250,7 @@ class Tracker:
         last = self._blocks[-1] if self._blocks else None
         if last and last.watch and block.watch and len(last.items) + len(block.items) <= size:
             last.items += block.items
+            last.addresses += block.addresses
             last.data += block.data
             last.watch.absorb(block.watch)
         else:

@@ -8,16 +8,16 @@ is immutable. Every check is a pass over a flat list that runs in C.
 from __future__ import annotations
 
 from _weakref import getweakrefcount
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 from gc import get_referents
 from itertools import chain
-from operator import is_not
 from sys import getrefcount
 from typing import Any, Final
 
 from stepwell._codec import standard
 from stepwell._codec.classes import family
+from stepwell._codec.identity import addresses
 from stepwell._codec.kinds import registered
 from stepwell._codec.objects import slots_of
 from stepwell._codec.wire import DATACLASS, ENUM, IMMUTABLE, MODEL, NAMED_TUPLE
@@ -34,14 +34,10 @@ class Unwatchable(Exception):
     """The values hold something whose changes only encoding can show, such as an array."""
 
 
-def same_objects(first: Collection[Any], second: Collection[Any]) -> bool:
-    return len(first) == len(second) and not any(map(is_not, first, second))
-
-
 class Watch:
     __slots__ = (
         *("containers", "copies", "dicts", "empties", "holders", "keys", "nodes"),
-        *("own_references", "referents", "size"),
+        *("addresses", "own_references", "referents", "size"),
     )
 
     def __init__(self, values: list[Any]) -> None:
@@ -61,19 +57,27 @@ class Watch:
         self.size = 0
         self._add_all(values, 1, 0)
         self.referents = get_referents(*self.holders)
+        self.addresses = addresses(self.referents)
         self.keys = list(chain.from_iterable(self.dicts))
 
     def absorb(self, other: Watch) -> None:
-        for name in self.__slots__:
-            mine = getattr(self, name)
-            mine += getattr(other, name)
-            setattr(self, name, mine)
+        self.holders += other.holders
+        self.containers += other.containers
+        self.copies += other.copies
+        self.empties += other.empties
+        self.dicts += other.dicts
+        self.nodes += other.nodes
+        self.own_references += other.own_references
+        self.size += other.size
+        self.referents += other.referents
+        self.addresses += other.addresses
+        self.keys += other.keys
 
     def is_intact(self) -> bool:
         try:
             return (
                 not any(self.empties)
-                and same_objects(get_referents(*self.holders), self.referents)
+                and addresses(get_referents(*self.holders)) == self.addresses
                 and self.containers == self.copies
                 and (not self.dicts or list(chain.from_iterable(self.dicts)) == self.keys)
             )
@@ -131,11 +135,11 @@ class Watch:
         self.own_references += references + 1
 
     def _add_other(self, value: Any, references: int, depth: int) -> None:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in registered:
             raise Unwatchable
         code = _code(kind)
-        if code == MODEL or code == DATACLASS:
+        if code in (MODEL, DATACLASS):
             self._add_object(value, code, depth)
             self.holders.append(value)
             references += 1
@@ -154,8 +158,8 @@ class Watch:
         self.nodes.append(value)
         self.own_references += references
 
-    def _add_object(self, value: Any, code: int, depth: int) -> None:
-        kind = type(value)
+    def _add_object(self, value: Any, code: int | None, depth: int) -> None:
+        kind: Any = type(value)
         self._descend(1, depth)
         if kind.__dictoffset__:
             self._add_container(value.__dict__, 2, depth)
