@@ -29,17 +29,21 @@ class Embedded(NamedTuple):
     queries: dict[str, bytes]
 
 
+def space_of(config: IndexConfig) -> Space:
+    dims, distance = config.get("dims"), config.get("distance_type", "cosine")
+    if not isinstance(dims, int) or dims < 1:
+        raise ValueError(f"index['dims'] must be the length of an embedding, not {dims!r}.")
+    if distance not in _DISTANCES:
+        raise ValueError(f"index['distance_type'] is one of {_DISTANCES}, not {distance!r}.")
+    return Space(dims, distance)
+
+
 class Index:
     def __init__(self, config: IndexConfig) -> None:
-        dims, distance = config.get("dims"), config.get("distance_type", "cosine")
-        if not isinstance(dims, int) or dims < 1:
-            raise ValueError(f"index['dims'] must be the length of an embedding, not {dims!r}.")
-        if distance not in _DISTANCES:
-            raise ValueError(f"index['distance_type'] is one of {_DISTANCES}, not {distance!r}.")
-        self.space = Space(dims, distance)
+        self.space = space_of(config)
         self.embeddings = ensure_embeddings(config.get("embed"))
         self._paths = _parse(config.get("fields") or ["$"])
-        self._format = struct.Struct(f"<{dims}f")
+        self._format = struct.Struct(f"<{self.space.dims}f")
 
     def texts(self, value: Any, fields: Fields) -> list[str]:
         if fields is False:

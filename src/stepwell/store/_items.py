@@ -23,6 +23,11 @@ def _as_datetime(moment: Moment) -> datetime:
     return datetime.fromisoformat(moment) if isinstance(moment, str) else moment
 
 
+def microseconds_of(moment: datetime) -> int:
+    """A time without a zone is taken as UTC."""
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(microseconds=1)
+
+
 class Item:
     """A copy of a stored value, with its address and times."""
 

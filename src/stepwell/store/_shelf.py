@@ -26,11 +26,15 @@ class Record:
         "expires",
         "key",
         "namespace",
+        "stored",
         "ttl",
         "updated",
         "value",
         "vectors",
     )
+
+    stored: bytes
+    """Set by a SQL `get`: the bytes in the row, by which `swap` tells whether it has changed."""
 
     def __init__(
         self, namespace: Namespace, key: str, data: bytes, ttl: int, created: int, updated: int
@@ -106,6 +110,9 @@ class Shelf(ABC):
     @abstractmethod
     def sweep(self, now: int) -> int:
         """Delete and count the expired records."""
+
+    def mark_imported(self) -> None:  # noqa: B027
+        """Note that the items of a LangGraph Store in the same database have been copied."""
 
     def passing(self, records: Iterable[Record], filter: Filter | None) -> Iterable[Record]:
         if filter is None:

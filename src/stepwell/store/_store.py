@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar
 
 from stepwell.store import _namespaces
@@ -27,6 +28,7 @@ from stepwell.store._items import (
     SearchItem,
     SearchOp,
     TTLConfig,
+    microseconds_of,
 )
 from stepwell.store._namespaces import InvalidNamespaceError, check_address, checked
 from stepwell.store._shelf import NEVER, Query, Record, Shelf
@@ -176,6 +178,22 @@ class ShelfStore(BaseStore):
     async def adelete_namespace(self, prefix: Namespace) -> int:
         return await self._off_loop(self.delete_namespace, prefix)
 
+    def restore(self, items: Iterable[Item], *, ttl: Minutes = NOT_PROVIDED) -> int:
+        """Put items from another Store, keeping their times, and say how many there were.
+
+        Items are embedded afresh and written a few hundred at a time.
+        """
+        items, total, minutes = iter(items), 0, self._lifetime(ttl)
+        while page := {(item.namespace, item.key): item for item in islice(items, 500)}:
+            plan = self._plan(PutOp(*at, item.value, None, minutes) for at, item in page.items())
+            for (record, _), item in zip(plan.writes.values(), page.values(), strict=True):
+                record.created = microseconds_of(item.created_at)
+                record.updated = microseconds_of(item.updated_at)
+            self._carry_out(plan, self._embed(plan))
+            total += len(page)
+        self._shelf.mark_imported()
+        return total
+
     def sweep_ttl(self) -> int:
         """Free the space of expired items, and say how many there were."""
         return self._shelf.sweep(_now())
@@ -194,17 +212,23 @@ class ShelfStore(BaseStore):
         """False if a sweep was still under way after `timeout` seconds."""
         return self._sweeper is None or self._sweeper.stop(timeout)
 
+    def close(self) -> None:
+        ShelfStore.stop_ttl_sweeper(self)
+
+    async def aclose(self) -> None:
+        await self._off_loop(self.close)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        ShelfStore.stop_ttl_sweeper(self)
+        self.close()
 
     async def __aenter__(self) -> Self:
-        return self
+        return await self._off_loop(self.__enter__)
 
     async def __aexit__(self, *exc_info: object) -> None:
-        await self._off_loop(self.__exit__)
+        await self.aclose()
 
     # Planning
 
@@ -282,7 +306,8 @@ class ShelfStore(BaseStore):
         return results
 
     def _swap(self, plan: Plan, embedded: Embedded | None, seen: Record | None) -> bool:
-        return self._shelf.swap(plan.records(embedded)[0], seen, _now())
+        (record,) = plan.records(embedded)
+        return not (seen or record.data) or self._shelf.swap(record, seen, _now())
 
     def _get(self, namespace: Namespace, key: str, refresh: bool | None) -> Item | None:
         now = _now()
