@@ -27,6 +27,10 @@ LOCK_WAIT: Final = 60.0
 """Seconds to wait for a connection or for SQLite's write lock."""
 
 
+class Unreachable(StorageError):
+    """The connection was lost, so a write may or may not have been committed."""
+
+
 class Session(Protocol):
     """One connection."""
 
@@ -112,6 +116,8 @@ class Database(ABC):
     writers: Pool
     lenders: Pool
     """For transactions that stay open while a task runs."""
+    location: object
+    """Equal for objects that were pointed at the same tables. Known without connecting."""
     blocks = True
     read_only = False
 
@@ -153,11 +159,16 @@ class Database(ABC):
         return self._joined() is not None
 
     def query(self, sql: str, params: Params = ()) -> list[Any]:
-        return self.run(self.readers, lambda session: session.query(sql, params))
+        rows: list[Any] = self.run(self.readers, lambda session: session.query(sql, params))
+        return rows
 
     def execute(self, sql: str, params: Params = (), *, repeatable: bool = True) -> int:
         """One durable write, giving the number of rows changed."""
         return self.transact(lambda session: session.execute(sql, params), repeatable=repeatable)
+
+    def update_each(self, sql: str, params: Sequence[Params]) -> None:
+        """Many repeatable writes at once, which a power cut may undo."""
+        self.transact(lambda s: s.executemany(sql, params), repeatable=True, durable=False)
 
     def transact(
         self, work: Callable[[Session], T], *, repeatable: bool = False, durable: bool = True
@@ -276,7 +287,7 @@ class Database(ABC):
             return version, check
 
         found = self.query(_VERSION, (component,)) if self.columns("@versions") else None
-        version, check = found[0] if found else (0, None)
+        version, check = found[0] if found else (0, b"")
         if version < len(migrations):
             if self.read_only:
                 raise self._unreadable(component, version)

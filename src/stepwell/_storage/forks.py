@@ -1,4 +1,4 @@
-"""Starting afresh in the child of a `fork()`, which has neither the parent's threads nor its locks."""
+"""Starting afresh in the child of a `fork()`, which has none of the parent's threads."""
 
 from __future__ import annotations
 

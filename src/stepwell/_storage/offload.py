@@ -5,17 +5,25 @@ from __future__ import annotations
 import functools
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from itertools import islice
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+from stepwell._storage.backend import Backend
+
+
+class _Saver(Protocol):
+    @property
+    def backend(self) -> Backend: ...
+
 
 P = ParamSpec("P")
 T = TypeVar("T")
-S = TypeVar("S")
+S = TypeVar("S", bound=_Saver)
 
 _ITEMS_PER_HOP = 32
 
 
-async def _call(saver: Any, work: Callable[[], T]) -> T:
-    if not saver.backend.blocks:
+async def call(backend: Backend, work: Callable[[], T]) -> T:
+    if not backend.blocks:
         return work()
     import asyncio
 
@@ -27,12 +35,14 @@ def awaitable(
 ) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:
     """A saver's method as a coroutine that leaves the event loop free."""
 
-    async def call(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        result: T = await _call(self, lambda: getattr(self, method.__name__)(*args, **kwargs))
+    async def run(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = await call(
+            self.backend, lambda: getattr(self, method.__name__)(*args, **kwargs)
+        )
         return result
 
-    functools.update_wrapper(call, method)
-    return call
+    functools.update_wrapper(run, method)
+    return run
 
 
 def async_iterable(
@@ -43,7 +53,11 @@ def async_iterable(
     async def iterate(self: S, /, *args: P.args, **kwargs: P.kwargs) -> AsyncIterator[T]:
         items = getattr(self, method.__name__)(*args, **kwargs)
         count = 1
-        while some := await _call(self, functools.partial(list, islice(items, count))):
+
+        def next_few() -> list[T]:
+            return list(islice(items, count))
+
+        while some := await call(self.backend, next_few):
             for item in some:
                 yield item
             count = min(count * 2, _ITEMS_PER_HOP)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Final, TypeVar
 from weakref import finalize
 
-from stepwell._storage.database import Database, Params, Pool, Session
+from stepwell._storage.database import Database, Params, Pool, Session, Unreachable
 from stepwell.errors import CorruptDataError, StorageError
 
 try:
@@ -26,8 +26,10 @@ T = TypeVar("T")
 RETRY_SECONDS: Final = 30.0
 _MIGRATION_LOCK: Final = int.from_bytes(b"stepwell")
 _IDLE: Final = psycopg.pq.TransactionStatus.IDLE
-_TRANSIENT: Final = ("08", "57P", "40001", "40P01", "53300", "25006", "25P03")
-"""Lost connections, shutdowns, conflicts between transactions, a full house and a failover."""
+_OUTAGES: Final = ("08", "57P", "53300", "25P03")
+"""Lost connections, shutdowns, too many clients, and sessions ended for idling."""
+_CONFLICTS: Final = ("40001", "40P01")
+_DAMAGE: Final = ("XX001", "XX002")
 
 _MARKS: Final = re.compile(r"@(?=[a-z])|\?|%|(?<![:\w]):([a-z_]+)")
 
@@ -36,6 +38,15 @@ _MARKS: Final = re.compile(r"@(?=[a-z])|\?|%|(?<![:\w]):([a-z_]+)")
 def _translate(sql: str, prefix: str) -> bytes:
     plain = {"@": prefix.replace("%", "%%"), "?": "%s", "%": "%%"}
     return _MARKS.sub(lambda mark: plain.get(mark[0]) or f"%({mark[1]})s", sql).encode()
+
+
+def _state(error: Exception) -> str:
+    return getattr(error, "sqlstate", None) or ""
+
+
+def _is_outage(error: Exception) -> bool:
+    state = _state(error)
+    return state.startswith(_OUTAGES) if state else isinstance(error, psycopg.OperationalError)
 
 
 def _quote(name: str) -> str:
@@ -114,6 +125,7 @@ class PostgresDatabase(Database):
             raise ValueError(f"A schema name must be 1 to 63 bytes long, without NUL: {schema!r}")
         self.schema, self.read_only, self.retry_seconds = schema, read_only, retry_seconds
         self._source = Source(target)
+        self.location = (self._source.location, schema or self._source.default_schema)
         self._identity: object = None
         connect = functools.partial(_connect, self._source, schema)
         if self._source.pool is None:
@@ -149,6 +161,10 @@ class PostgresDatabase(Database):
         changed: int = self.run(self.writers, lambda session: session.execute(sql, params))
         return changed
 
+    def update_each(self, sql: str, params: Sequence[Params]) -> None:
+        # With no BEGIN, a process that freezes between statements leaves no row locked.
+        self.run(self.writers, lambda session: session.executemany(sql, params))
+
     def _check_writable(self) -> None:
         if self.read_only:
             raise StorageError("The database was opened for reading only.")
@@ -174,25 +190,23 @@ class PostgresDatabase(Database):
         """Dead rows are autovacuum's to remove."""
 
     def _pause_before_retry(self, error: Exception, tries: int, waited: float) -> float | None:
-        state = getattr(error, "sqlstate", None)
-        lost = state is None and isinstance(error, psycopg.OperationalError)
-        if not (lost or (state or "").startswith(_TRANSIENT)) or waited >= self.retry_seconds:
+        outage = _is_outage(error)
+        if waited >= self.retry_seconds or not (outage or _state(error) in _CONFLICTS):
             return None
         if self._source.has_never_answered():
             return None  # Far more likely a wrong address or password than an outage.
-        if not (state or "").startswith("40"):
+        if outage:
             self.readers.close_idle()
             self.lenders.close_idle()
         return min(0.5, 0.005 * (tries - 1) ** 2)
 
     def explain(self, error: Exception) -> StorageError:
-        state = getattr(error, "sqlstate", None) or ""
         # Only the first line: the details of a server's error may quote a row.
         text = self._source.without_password(str(error).strip().partition("\n")[0])
-        if state.startswith("XX00") and state != "XX000":
+        if _state(error) in _DAMAGE:
             return CorruptDataError(f"PostgreSQL reports damaged data: {text}")
-        if not state and isinstance(error, psycopg.OperationalError):
-            return StorageError(f"PostgreSQL cannot be reached: {text}")
+        if _is_outage(error):
+            return Unreachable(f"PostgreSQL cannot be reached: {text}")
         return StorageError(f"PostgreSQL failed: {text}")
 
 

@@ -85,6 +85,8 @@ class Source:
                 "Expected a connection string, or a psycopg 3 connection or pool, not "
                 f"{type(target).__name__}."
             )
+        place = tuple(self._params.get(key) for key in ("host", "port", "dbname", "options"))
+        self.location: object = self._pattern_pool or place
 
     def connect(self) -> tuple[psycopg.Connection[Any], str | None]:
         if self._pattern_pool is not None:

@@ -1,4 +1,4 @@
-"""SQLite through the standard library: one writing connection and a few reading ones, in WAL mode."""
+"""SQLite through the standard library: one writing connection and a few readers, in WAL mode."""
 
 from __future__ import annotations
 
@@ -163,7 +163,7 @@ class SqliteDatabase(Database):
     driver_error = sqlite3.Error
 
     def __init__(self, name: str, identity: object, readers: Pool, writers: Pool) -> None:
-        self.name, self._identity = name, identity
+        self.name, self.location = name, identity
         self.readers, self.writers, self.lenders = readers, writers, writers
         self.blocks = not isinstance(writers, _MemoryPool)
         if self.blocks:
@@ -172,7 +172,7 @@ class SqliteDatabase(Database):
 
     @property
     def identity(self) -> object:
-        return self._identity
+        return self.location
 
     def columns(self, table: str) -> list[str]:
         found = self.query("SELECT name FROM pragma_table_info(?)", (_translate(table),))

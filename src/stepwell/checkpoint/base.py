@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any, Generic, Literal, NoReturn, Self, TypeVar, get_args
 
 from stepwell._codec import Codec
-from stepwell._storage import history, records, upkeep
+from stepwell._storage import history, offload, records, upkeep
 from stepwell._storage.backend import ANYONE, Backend, Status, ThreadFilter, encode_metadata
 from stepwell._storage.offload import async_iterable, awaitable
 from stepwell._values import Config, Limits, Seconds, in_seconds
@@ -227,6 +227,9 @@ class BaseCheckpointSaver(Generic[V]):
         """Create or upgrade the tables. Optional: first use does the same. Safe to race."""
         self.backend.setup()
 
+    async def asetup(self) -> None:
+        await offload.call(self.backend, self.backend.setup)
+
     def close(self) -> None:
         """Close the connections that the saver opened."""
         self.backend.close()
@@ -261,5 +264,4 @@ class BaseCheckpointSaver(Generic[V]):
     aexpire = awaitable(expire)
     aprune = awaitable(prune)
     acopy_thread = awaitable(copy_thread)
-    asetup = awaitable(setup)
     aclose = awaitable(close)
