@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 
 import pytest
@@ -7,13 +8,14 @@ from stepwell._storage.backend import Claim, Commit, Summary
 from stepwell._storage.journal import pack_checkpoint, pack_note
 from stepwell._storage.records import Checkpoint
 from stepwell.checkpoint.memory import InMemorySaver
+from stepwell.checkpoint.sqlite import SqliteSaver
 
 
 class Thread:
     """Writes checkpoints as a run does, to a backend of its own."""
 
-    def __init__(self):
-        self.backend = InMemorySaver().backend
+    def __init__(self, saver=None):
+        self.backend = (saver or InMemorySaver()).backend
         self.lease = self.backend.perform(Claim("t")).lease
         self.ticks = itertools.count(1)
         self.rows = []
@@ -68,9 +70,13 @@ class Thread:
         return left
 
 
-@pytest.fixture(scope="session")
-def new_thread():
-    return Thread
+@pytest.fixture(scope="session", params=["memory", "sqlite"])
+def new_thread(request):
+    with contextlib.ExitStack() as savers:
+        if request.param == "memory":
+            yield Thread
+        else:
+            yield lambda: Thread(savers.enter_context(SqliteSaver.from_conn_string(":memory:")))
 
 
 @pytest.fixture
