@@ -8,6 +8,7 @@ from decimal import Decimal
 import pytest
 
 from stepwell.errors import UnsavableValueError
+from stepwell.store._sql_search import RECENT_WRITES
 from stepwell.store.base import (
     BaseStore,
     GetOp,
@@ -235,3 +236,16 @@ def test_importing_the_interface_loads_nothing_heavy():
     program = "import sys, stepwell.store.base; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"asyncio", "numpy", "sqlite3", "json", "ormsgpack", "decimal"} & set(loaded)
+
+
+def test_a_crowded_prefix_is_paged_like_any_other(store):
+    size = RECENT_WRITES + 200
+    store.batch([PutOp(("u", str(n % 7)), str(n), {"n": n, "m": n % 50}) for n in range(size)])
+    store.put(("uv",), "neighbour", {"m": 3})
+    for filter, offset, expected in [
+        (None, 5, range(size - 6, size - 16, -1)),
+        (None, size - 3, [2, 1, 0]),
+        ({"m": 3}, 0, range(size - 47, size - 547, -50)),
+        ({"n": {"$in": [0, size - 1]}}, 0, [size - 1, 0]),
+    ]:
+        assert keys(store.search(("u",), filter=filter, offset=offset)) == list(map(str, expected))

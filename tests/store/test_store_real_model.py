@@ -26,7 +26,9 @@ def embed():
         pytest.importorskip(name, reason=f"{name} is missing: pip install 'stepwell[test-model]'")
         for name in ("onnxruntime", "tokenizers", "huggingface_hub")
     )
-    tokenizer = tokenizers.Tokenizer.from_file(hub.hf_hub_download(MODEL, "tokenizer.json"))
+    tokenizer = tokenizers.Tokenizer.from_file(
+        hub.hf_hub_download(MODEL, "tokenizer.json")
+    ).compile()
     model = onnxruntime.InferenceSession(hub.hf_hub_download(MODEL, "onnx/model.onnx"))
 
     def embed_one(text):

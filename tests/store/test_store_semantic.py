@@ -1,4 +1,5 @@
 import asyncio
+import random
 import zlib
 
 import numpy as np
@@ -6,7 +7,7 @@ import psycopg
 import pytest
 from langchain_core.embeddings import Embeddings
 
-from stepwell.store import _pgvector
+from stepwell.store import _pgvector, _sql_vectors
 from stepwell.store.base import PutOp, get_text_at_path
 from stepwell.store.memory import InMemoryStore
 
@@ -163,3 +164,22 @@ def test_paths():
         assert get_text_at_path(value, path) == texts
     with pytest.raises(ValueError, match="brackets"):
         get_text_at_path(value, "a[x")
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 3000, 2**20])
+def test_embeddings_kept_in_memory_follow_other_writers(open_on, monkeypatch, cache_bytes):
+    monkeypatch.setattr(_sql_vectors, "CACHE_BYTES", cache_bytes)
+    monkeypatch.setattr(_sql_vectors, "_PAGE", 2)
+    reader, writer = open_on("sqlite", index=INDEX), open_on("sqlite", index=INDEX)
+    model, rng = open_on("memory", index=INDEX), random.Random(1)
+    for step in range(150):
+        space, key = (*NS, rng.choice("ab")), rng.choice("vwxyz")
+        value = rng.choice([None, {}, *[{"texts": [str(step)], "odd": step % 2}] * 4])
+        writer.put(space, key, value)
+        model.put(space, key, value)
+        prefix, filter = rng.choice([(), NS, space]), rng.choice([None, {"odd": 1}])
+        got, expected = (
+            [item.value for item in store.search(prefix, query="q", filter=filter)]
+            for store in (reader, model)
+        )
+        assert got == expected

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby, islice, takewhile
 from typing import Any
 
@@ -58,6 +59,7 @@ def utf8(text: str) -> bytes:
     return text.encode("utf-8", "surrogatepass")
 
 
+@lru_cache(maxsize=4096)
 def to_bytes(namespace: Namespace) -> bytes:
     """Each label ends in a zero byte, so a prefix of whole labels is a prefix of the bytes.
 
@@ -67,11 +69,17 @@ def to_bytes(namespace: Namespace) -> bytes:
     return utf8("\0".join([*escaped, ""]))
 
 
+@lru_cache(maxsize=4096)
 def from_bytes(data: bytes) -> Namespace:
     labels = data.decode("utf-8", "surrogatepass").split("\0")[:-1]
     if b"\1" in data:
         labels = [label.replace("\1\1", "\0").replace("\1\2", "\1") for label in labels]
     return tuple(labels)
+
+
+def seal_context(part: str, ns: bytes, key: bytes) -> str:
+    """What a sealed value is bound to, so that it cannot be moved to another row."""
+    return f"{part} {ns!r} {key!r}"
 
 
 def fixed_prefix(op: ListNamespacesOp) -> Namespace:

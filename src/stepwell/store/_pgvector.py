@@ -10,20 +10,20 @@ asks the HNSW index first.
 from __future__ import annotations
 
 import struct
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stepwell._storage.sealing import Sealer
 from stepwell.errors import StorageError
 from stepwell.store._shelf import Query, Record, Space
-from stepwell.store._sql import COLUMNS, UNDER, Params, Row, SqlShelf, check_dims, span, widening
+from stepwell.store._sql import NO_EMBEDDINGS, SqlShelf
+from stepwell.store._sql_search import COLUMNS, UNDER, Census, Params, Row, span, widening
+from stepwell.store._sql_vectors import check_dims
 
 if TYPE_CHECKING:
     from stepwell._storage.database import Database
 
 EXACT_UP_TO = 10_000
-_SIZE_TRUSTED_SECONDS = 60
 _HNSW_RESULTS = 40
 """What one scan of the index yields under pgvector's default `hnsw.ef_search`."""
 _OPERATORS = {"cosine": "<=>", "inner_product": "<#>", "l2": "<->"}
@@ -35,25 +35,24 @@ _MIGRATIONS = [
         "CREATE EXTENSION IF NOT EXISTS vector",
         """CREATE TABLE @item_vectors (
             ns BYTEA NOT NULL, key BYTEA NOT NULL, updated BIGINT NOT NULL,
-            sketch BYTEA, embedding vector({dims}) NOT NULL,
+            bits BIGINT NOT NULL, sketch BYTEA, embedding vector({dims}) NOT NULL,
             FOREIGN KEY (ns, key) REFERENCES @items ON DELETE CASCADE)""",
         "ALTER TABLE @item_vectors ALTER embedding SET STORAGE MAIN",
         "CREATE INDEX stepwell_item_vectors_by_item ON @item_vectors (ns, key)",
     ]
 ]
 _WITH_VECTORS = """
-    WITH item AS ({} RETURNING ns, key, updated, sketch),
+    WITH item AS ({} RETURNING ns, key, updated, bits, sketch),
     gone AS (
         DELETE FROM @item_vectors WHERE ns = :ns AND key = :key AND EXISTS (SELECT FROM item)),
     added AS (
-        INSERT INTO @item_vectors (ns, key, updated, sketch, embedding)
+        INSERT INTO @item_vectors (ns, key, updated, bits, sketch, embedding)
         SELECT item.*, CAST(numbers AS vector)
         FROM item, unnest(string_to_array(:embeddings, ';')) AS numbers)
     SELECT 1 FROM item"""
 _STORED_DIMS = """
     SELECT atttypmod FROM pg_attribute JOIN pg_type ON attrelid = typrelid
     WHERE attname = 'embedding' AND pg_type.oid = pg_typeof(CAST(NULL AS @item_vectors))"""
-_COUNT = f"SELECT count(*) FROM (SELECT FROM @item_vectors WHERE {UNDER} LIMIT :most) AS few"
 # The cosine of a zero vector is NaN. Mending that also keeps the planner off the HNSW index.
 _EXACT = f"""
     SELECT ns, key, updated, coalesce(nullif({{distance}}, 'NaN'), 1) AS distance
@@ -89,7 +88,7 @@ class PgvectorShelf(SqlShelf):
         self._tuning = int(ann.get("m", 16)), int(ann.get("ef_construction", 64))
         self._numbers = struct.Struct(f"<{space.dims}f")
         self._literal = f"[{','.join(['%.9g'] * space.dims)}]"
-        self._sizes: dict[bytes, tuple[bool, float]] = {}
+        self._census = Census(database, "@item_vectors", EXACT_UP_TO)
 
     def _migrate(self) -> None:
         super()._migrate()
@@ -110,11 +109,11 @@ class PgvectorShelf(SqlShelf):
     def nearest(
         self, query: Query, vector: bytes, space: Space, now: int
     ) -> Sequence[tuple[Record, float | None]]:
-        params = span(query.prefix, now)
+        database, params = self._prepare(), span(query.prefix, now)
         end = query.offset + query.limit
         params["vector"] = self._as_text(vector)
         for sql, count in self._attempts(query, params):
-            rows = self._db.query(_WITH_ITEMS.format(sql), params)
+            rows = database.query(_WITH_ITEMS.format(sql), params)
             # An item with several embeddings is ranked by the first of them to appear.
             best: dict[Row, Row] = {}
             for row in rows:
@@ -132,7 +131,8 @@ class PgvectorShelf(SqlShelf):
         """Ever wider rankings, each with the number of rows below which none are left."""
         sign, end = _OPERATORS[self._space.distance], query.offset + query.limit
         distance = f"embedding {sign} CAST(:vector AS vector)"
-        if self._has_hnsw and not query.filter and end <= _HNSW_RESULTS and self._is_large(params):
+        may_estimate = self._has_hnsw and not query.filter and end <= _HNSW_RESULTS
+        if may_estimate and self._census.is_crowded(params):
             kind = f"{self._precision}({self._space.dims})"
             indexed = f"CAST(embedding AS {kind}) {sign} CAST(:vector AS {kind})"
             for count in end, _HNSW_RESULTS:
@@ -141,23 +141,11 @@ class PgvectorShelf(SqlShelf):
         for count in widening(end):
             yield _EXACT.format(distance=distance, sketch=sketch, count=count), count
 
-    def _is_large(self, params: Params) -> bool:
-        large, until = self._sizes.get(params["start"], (False, 0.0))
-        if until <= time.monotonic():
-            ((count,),) = self._db.query(_COUNT, {**params, "most": EXACT_UP_TO + 1})
-            large = count > EXACT_UP_TO
-            if len(self._sizes) > 4096:
-                self._sizes.clear()
-            self._sizes[params["start"]] = large, time.monotonic() + _SIZE_TRUSTED_SECONDS
-        return large
-
     def _storing(self, statement: str) -> str:
         return _WITH_VECTORS.format(statement)
 
-    def _params(self, record: Record, now: int) -> Params:
-        params = super()._params(record, now)
-        params.update(dims=0, vectors=None, embeddings=self._as_text(record.vectors))
-        return params
+    def _embedding_params(self, record: Record, ns: bytes, key: bytes) -> Params:
+        return {**NO_EMBEDDINGS, "embeddings": self._as_text(record.vectors)}
 
     def _as_text(self, vectors: bytes) -> str:
         return ";".join([self._literal % numbers for numbers in self._numbers.iter_unpack(vectors)])

@@ -6,13 +6,14 @@ import struct
 from functools import partial
 from typing import TYPE_CHECKING
 
+from stepwell.store._namespaces import seal_context
 from stepwell.store._shelf import Record
-from stepwell.store._sql import COLUMNS, SqlShelf
+from stepwell.store._sql import SqlShelf
+from stepwell.store._sql_search import COLUMNS
+from stepwell.store._sql_vectors import Address
 
 if TYPE_CHECKING:
     from stepwell._storage.database import Session
-
-Address = tuple[bytes, bytes]
 
 _PAGE = f"""
     SELECT {COLUMNS}, expires, dims, vectors FROM @items AS item
@@ -45,7 +46,7 @@ def _rotate_page(
         record.stored = row[2]
         record.expires, dims, vectors = row[6:]
         if dims:
-            record.vectors = shelf.unseal_vectors(ns, key, dims, vectors)
+            record.vectors = shelf.sealer.unseal(vectors, seal_context("vectors", ns, key))
         elif has_pgvector:
             dims = _take_from_pgvector(session, (ns, key), record)
         shelf.rewrite(session, record, dims)

@@ -7,7 +7,10 @@ few others; `_filters` then gives the verdict. An item without a sketch is alway
     entry = 0xFF, path, 0xFE, kind, body, 0x00
 
 UTF-8 never uses 0xFF or 0xFE, so no text can imitate the start of an entry. Within a kind, bodies
-sort as their values do, though near values may share one. Sketches are stored: this is a format.
+sort as their values do, though near values may share one.
+
+A sketch also sets two `bits` of a 63-bit number for each entry, a Bloom filter that rules out most
+items far faster than a search of their bytes. Both are stored, so this is a format.
 """
 
 from __future__ import annotations
@@ -15,6 +18,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 from zlib import crc32
 
@@ -29,10 +33,13 @@ _DIGITS_AS_LETTERS = str.maketrans("0123456789", "abcdefghij")  # For the names 
 _DOUBLE = struct.Struct(">d")
 
 
-def sketch(value: dict[Any, Any], room: int) -> bytes | None:
-    """None if it needs more than `room` bytes, or if two fields have one path."""
+UNKNOWN: tuple[bytes | None, int] = (None, -1)
+
+
+def sketch(value: dict[Any, Any], room: int) -> tuple[bytes | None, int]:
+    """A sketch and its bits; `UNKNOWN` if it exceeds `room` bytes or two fields share a path."""
     entries: dict[str, bytes] = {}
-    objects = [("", value)]
+    objects, bits = [("", value)], 0
     for prefix, fields in objects:
         for key, field in fields.items():
             if not isinstance(key, str):
@@ -44,9 +51,10 @@ def sketch(value: dict[Any, Any], room: int) -> bytes | None:
                 entry = b"%b%b\0" % (_head(path), body)
                 room -= len(entry)
                 if room < 0 or path in entries:
-                    return None
+                    return UNKNOWN
                 entries[path] = entry
-    return b"".join(entries.values())
+                bits |= _bits(entry)
+    return b"".join(entries.values()), bits
 
 
 def condition(filter: Filter | None, dialect: str, params: dict[str, Any]) -> str:
@@ -71,7 +79,7 @@ class _Writer:
             options = [test.operand] if test.operator == "$eq" else test.operand
             bodies = [_body(option) for option in options]
             if 0 < len(bodies) <= _MOST_OPTIONS and all(bodies):
-                found = [f"{self._position(head + body + bytes(1))} > 0" for body in bodies]
+                found = [self._holds(head + body + b"\0") for body in bodies]
                 yield f"({' OR '.join(found)})"
         elif test.operator in ("$gt", "$gte", "$lt", "$lte") and (body := _body(test.operand)):
             # A bound stops short of a checksum, and of a NUL, which would read as an entry's end.
@@ -80,15 +88,25 @@ class _Writer:
             yield f"substr(sketch, {start} + {len(head)}, {len(bound)}) {sign} {self._bind(bound)}"
             yield f"{start} > 0"
 
+    def _holds(self, entry: bytes) -> str:
+        bits = self._bind(_bits(entry))
+        return f"(bits & {bits}) = {bits} AND {self._position(entry)} > 0"
+
     def _position(self, needle: bytes) -> str:
         return self._search.format(self._bind(needle))
 
-    def _bind(self, data: bytes) -> str:
+    def _bind(self, data: bytes | int) -> str:
         name = f"needle_{len(self._params)}".translate(_DIGITS_AS_LETTERS)
         self._params[name] = data
         return f":{name}"
 
 
+def _bits(entry: bytes) -> int:
+    checksum = crc32(entry)
+    return 1 << checksum % 63 | 1 << (checksum >> 16) % 63
+
+
+@lru_cache(maxsize=1024)
 def _head(path: str) -> bytes:
     return b"\xff%b\xfe" % utf8(path)
 
