@@ -207,6 +207,12 @@ def test_truncated_or_extended_bytes_raise():
         unpack(b"\x92\x01")
 
 
+def test_a_model_with_damaged_private_attributes_raises():
+    data = Codec().encode(conversation(1)[0], "key")
+    with pytest.raises(CorruptDataError, match="private"):
+        Codec().decode(data[:-1] + Codec().encode(range(2**60), "key"))
+
+
 MARKER = Ext(0, b"")
 
 

@@ -21,6 +21,8 @@ from stepwell._codec.wire import DATACLASS, ENUM, MODEL, NAMED_TUPLE, Builder, R
 from stepwell.errors import UnknownTypeError
 
 _MODEL_SLOTS: Final = ("__pydantic_fields_set__", "__pydantic_extra__", "__pydantic_private__")
+_DICT_OR_NONE: Final = (dict, type(None))
+_NOT_DICTS: Final = "a model's extras and private attributes must be dicts"
 _SHAPES_PER_CLASS: Final = 256
 
 
@@ -130,10 +132,12 @@ def _model_writer(cls: Any) -> Writer:
 
     def write(value: Any) -> tuple[Ext, Iterable[Any]]:
         state, private = value.__dict__, value.__pydantic_private__
-        given = frozenset(value.__pydantic_fields_set__)
+        given, extra = frozenset(value.__pydantic_fields_set__), value.__pydantic_extra__
+        if type(extra) not in _DICT_OR_NONE or type(private) not in _DICT_OR_NONE:
+            raise Refusal(f"in {cls.__qualname__}, {_NOT_DICTS}")
         return (
             marker(given, tuple(private) if private else (), *state),
-            (*state.values(), value.__pydantic_extra__, private),
+            (*state.values(), extra, private),
         )
 
     return write
@@ -148,11 +152,13 @@ def _model_builder(cls: Any, shape: Shape) -> Builder:
     name_parts, given, new = _part_namer(shape.fields, 2), set(shape.given).copy, object.__new__
 
     def build(row: list[Any]) -> Any:
-        value = new(cls)
+        value, extra, private = new(cls), row[-2], row[-1]
+        if type(extra) not in _DICT_OR_NONE or type(private) not in _DICT_OR_NONE:
+            raise ValueError(_NOT_DICTS)
         set_state(value, name_parts(row))
         set_given(value, given())
-        set_extra(value, row[-2])
-        set_private(value, row[-1])
+        set_extra(value, extra)
+        set_private(value, private)
         return value
 
     added = {name: cls.model_fields[name] for name in _new_fields(shape, cls.model_fields)}
@@ -166,6 +172,9 @@ def _fill_model(value: Any, shape: Shape, added: dict[str, Any], private: list[s
     from pydantic_core import PydanticUndefined
 
     state, extra = value.__dict__, value.__pydantic_extra__ or {}
+    # A RootModel reads these two from its `__dict__`, which has not been checked.
+    if type(extra) is not dict or type(value.__pydantic_private__) not in _DICT_OR_NONE:
+        raise ValueError(_NOT_DICTS)
     for name, field in added.items():
         if name in extra:
             state[name] = extra.pop(name)

@@ -150,6 +150,7 @@ def _join_array(_cls: Any, parts: list[Any]) -> Any:
     from numpy.lib.format import descr_to_dtype
 
     description, shape, order, data = parts
+    _exactly(list, shape)
     dtype = descr_to_dtype(description)  # type: ignore[no-untyped-call, unused-ignore]
     # `frombuffer` refuses dtypes that hold pointers.
     return frombuffer(bytearray(_exactly(bytes, data)), dtype).reshape(shape, order=order)
@@ -182,7 +183,7 @@ TYPES: Final[dict[int, Standard]] = {
         "builtins",
         "int",
         lambda value: (value.to_bytes(value.bit_length() // 8 + 1, signed=True),),
-        lambda _, parts: int.from_bytes(*parts, signed=True),
+        lambda _, parts: int.from_bytes(_exactly(bytes, *parts), signed=True),
     ),
     ODD_TEXT: Standard(
         "builtins",
