@@ -1,4 +1,5 @@
 import asyncio
+import random
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -79,8 +80,6 @@ def test_any_text_is_a_label_or_key_and_labels_match_whole(store):
 
 
 def test_the_longest_address_works_and_a_longer_one_is_refused(store):
-    import random
-
     key = random.Random(0).randbytes(1023).hex()
     store.put(("n",), key, {f"field{n}": key[n:] for n in range(30)})
     assert keys(store.search((), filter={"field3": key[3:]})) == [key]
@@ -148,6 +147,14 @@ def test_a_batch_with_a_bad_value_writes_nothing(store):
     assert store.search(()) == []
 
 
+def test_items_can_be_saved_as_values():
+    store = InMemoryStore()
+    store.put(NS, "k", {"pair": (1, 2)})
+    found = [store.get(NS, "k"), *store.search(NS)]
+    store.put(NS, "found", {"items": found})
+    assert repr(store.get(NS, "found").value["items"]) == repr(found)
+
+
 def test_restore_keeps_times(store):
     then = datetime(2020, 1, 2, 3, 4, 5, 6, tzinfo=UTC)
     item = Item(value={"n": 1}, key="k", namespace=NS, created_at=then, updated_at=then)
@@ -172,7 +179,7 @@ def test_async_forms(store):
     [
         (lambda s: s.put((), "k", {}), InvalidNamespaceError, "cannot be empty"),
         (lambda s: s.put(("a", ""), "k", {}), InvalidNamespaceError, "empty strings"),
-        (lambda s: s.get(("a", None), "k"), InvalidNamespaceError, "NoneType"),
+        (lambda s: s.get(("a", None), "k"), InvalidNamespaceError, "holds None"),
         (lambda s: s.search("users"), InvalidNamespaceError, "tuple of labels"),
         (lambda s: s.put(NS, "k", "text"), TypeError, "must be a dict"),
         (lambda s: s.put(NS, "k", {}, ttl=-1), ValueError, "minutes"),

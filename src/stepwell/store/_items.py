@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 Namespace: TypeAlias = tuple[str, ...]
@@ -107,6 +108,18 @@ class SearchItem(Item):
 
     def dict(self) -> dict[str, Any]:
         return {**super().dict(), "score": self.score}
+
+
+@cache
+def make_items_savable() -> None:
+    """Nodes often put what they found into the graph's state."""
+    from stepwell._codec import register_type
+
+    def fields(item: Item) -> dict[str, Any]:
+        return {name: getattr(item, name) for name in item.dict()}
+
+    register_type(Item, fields, lambda saved: Item(**saved), name="stepwell.Item")
+    register_type(SearchItem, fields, lambda saved: SearchItem(**saved), name="stepwell.SearchItem")
 
 
 class GetOp(NamedTuple):

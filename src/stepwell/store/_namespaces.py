@@ -34,7 +34,7 @@ def checked(namespace: Any) -> Namespace:
 def _plain_label(label: Any, namespace: tuple[Any, ...]) -> str:
     if not isinstance(label, str):
         raise InvalidNamespaceError(
-            f"Namespace labels must be strings, but {namespace!r} has a {type(label).__name__}."
+            f"Namespace labels must be strings, but {namespace!r} holds {label!r}."
         )
     if not label:
         raise InvalidNamespaceError(f"Namespace labels cannot be empty strings: {namespace!r}.")

@@ -124,7 +124,7 @@ class ShelfStore(BaseStore):
         if self._index or not self._direct:
             return super().put(namespace, key, value, index, ttl=ttl)
         record = self._record(namespace, key, value, self._lifetime(ttl))
-        self._shelf.write((record,), record.updated)
+        self._shelf.write((record,), _now())
 
     def update(
         self,
@@ -267,8 +267,8 @@ class ShelfStore(BaseStore):
         data = b"" if value is None else self._encode(value, key)
         # Writes in one microsecond, as in a batch, still get times in the order they were made.
         now = _now()
-        self._last_tick = now = now if now > self._last_tick else self._last_tick + 1
-        record = Record(namespace, key, data, 0, now, now)
+        self._last_tick = tick = now if now > self._last_tick else self._last_tick + 1
+        record = Record(namespace, key, data, 0, tick, tick)
         if ttl is not None:
             record.ttl = _microseconds(ttl)
             record.expires = now + record.ttl

@@ -24,6 +24,7 @@ from stepwell.store._items import (
     SearchItem,
     SearchOp,
     TTLConfig,
+    make_items_savable,
 )
 from stepwell.store._namespaces import InvalidNamespaceError, checked
 
@@ -63,6 +64,10 @@ class BaseStore(ABC):
     supports_any_label: bool = False
     """Unless set, labels with a period are refused: a subclass may join labels with periods."""
     ttl_config: TTLConfig | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        make_items_savable()  # Not on import, which a graph without a Store also pays for.
 
     @abstractmethod
     def batch(self, ops: Iterable[Op]) -> list[Result]:
