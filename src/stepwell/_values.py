@@ -190,9 +190,7 @@ class StateUpdate(NamedTuple):
     task_id: str | None = None
 
 
-class PregelTask(NamedTuple):
-    """A task that runs, or ran, from a checkpoint. `result` is what it wrote."""
-
+class _TaskFields(NamedTuple):
     id: str
     name: str
     path: tuple[Any, ...]
@@ -200,6 +198,26 @@ class PregelTask(NamedTuple):
     interrupts: tuple[Interrupt[Any], ...] = ()
     state: Any = None
     result: Any = None
+
+
+class PregelTask(_TaskFields):
+    """A task that runs, or ran, from a checkpoint. `result` is what it wrote.
+
+    `attempts`, `duration` (in seconds) and `traceback` play no part in comparisons.
+    """
+
+    attempts = 0
+    duration: float | None = None
+    traceback: str | None = None
+
+    def with_account(
+        self, attempts: int, duration: float | None, traceback: str | None
+    ) -> PregelTask:
+        self.attempts, self.duration, self.traceback = attempts, duration, traceback
+        return self
+
+    def with_state(self, state: Any) -> PregelTask:
+        return self._replace(state=state).with_account(self.attempts, self.duration, self.traceback)
 
 
 class StateSnapshot(NamedTuple):

@@ -1,0 +1,207 @@
+"""What the engine needs done that may wait, and the driver that does it by blocking."""
+
+from __future__ import annotations
+
+import threading
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from contextvars import Context, copy_context
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING, Any, Final, Generic, TypeVar
+
+from stepwell._engine.actions import Action
+from stepwell._engine.threads import Lane
+
+if TYPE_CHECKING:
+    from stepwell._engine.scope import Scope
+    from stepwell._storage.backend import Backend, Claim, Commit
+    from stepwell._values import TimeoutPolicy
+
+T = TypeVar("T")
+Settle = Callable[[Any, Exception | None], None]
+
+DEFAULT_THREADS: Final = 32
+"""How many blocking tasks of a step run at once if `max_concurrency` is not set."""
+
+
+class Crew(ABC, Generic[T]):
+    """Runs `job(item)` for several items at once."""
+
+    def __init__(self) -> None:
+        self._finished: deque[T] = deque()
+        self._escaped: BaseException | None = None
+
+    def _take(self) -> list[T]:
+        return [self._finished.popleft() for _ in range(len(self._finished))]
+
+    async def wait(self, timeout: float | None, woken: Callable[[], object]) -> list[T]:
+        """The new results, once there is one, `woken()` is true or the time is up."""
+        await self._until(lambda: self._finished or self._escaped or woken(), timeout)
+        if self._escaped:
+            raise self._escaped
+        return self._take()
+
+    @abstractmethod
+    async def _until(self, ready: Callable[[], object], timeout: float | None) -> None: ...
+
+    @abstractmethod
+    def wake(self) -> None:
+        """Make `wait` look again. Safe from any thread."""
+
+    @abstractmethod
+    async def stop(self) -> list[T]:
+        """End the jobs as soon as can be, and give the results that remain."""
+
+
+class Driver(ABC):
+    is_async: bool
+    loop: Any = None
+
+    @abstractmethod
+    async def call(
+        self, action: Action, context: Context, args: Sequence[Any], keywords: dict[str, Any]
+    ) -> Any: ...
+
+    @abstractmethod
+    async def offload(self, function: Callable[..., T], *args: Any) -> T:
+        """Call a function that blocks."""
+
+    @abstractmethod
+    async def storage(self, backend: Backend, request: Claim | Commit, settle: Settle) -> None:
+        """`settle(result, error)` is called before this returns, even if it is cancelled."""
+
+    @abstractmethod
+    async def sleep(self, seconds: float) -> None: ...
+
+    @abstractmethod
+    async def timed(self, scope: Scope, policy: TimeoutPolicy, work: Callable[[], Any]) -> Any:
+        """Await `work()`, or raise `NodeTimeoutError`."""
+
+    @abstractmethod
+    def crew(
+        self, job: Callable[[Any], Coroutine[Any, Any, T]], items: Sequence[Any], limit: int | None
+    ) -> Crew[T]: ...
+
+    @abstractmethod
+    def caller(self) -> object:
+        """Stands for whoever is calling: the thread, or the asyncio task."""
+
+    def is_stray_cancel(self, error: BaseException) -> bool:
+        """Whether `error` is a `CancelledError` although nobody has cancelled this task."""
+        return False
+
+    async def breathe(self) -> None:  # noqa: B027
+        """Let others run, if nodes that never wait have kept them from it."""
+
+    async def read(self, backend: Backend, function: Callable[[], T]) -> T:
+        return await self.offload(function) if backend.blocks else function()
+
+
+def finish(work: Awaitable[T]) -> T:
+    """The result of a coroutine that runs under the blocking driver, and so never suspends."""
+    try:
+        work.send(None)  # type: ignore[attr-defined]
+    except StopIteration as end:
+        result: T = end.value
+        return result
+    raise RuntimeError("Something awaited the event loop inside a blocking run")
+
+
+def perform_now(backend: Backend, request: Claim | Commit, settle: Settle) -> None:
+    try:
+        result = backend.perform(request)
+    except Exception as error:
+        settle(None, error)
+    else:
+        settle(result, None)
+
+
+def only_async_timeouts(name: str) -> ValueError:
+    return ValueError(
+        f"Timeouts are only supported for async nodes, because a thread cannot be stopped. "
+        f"{name!r} is sync: make it `async def`, or drop its timeout."
+    )
+
+
+class BlockingDriver(Driver):
+    is_async = False
+
+    async def call(
+        self, action: Action, context: Context, args: Sequence[Any], keywords: dict[str, Any]
+    ) -> Any:
+        return context.run(action.func or action.blocking(), *args, **keywords)
+
+    async def offload(self, function: Callable[..., T], *args: Any) -> T:
+        return function(*args)
+
+    async def storage(self, backend: Backend, request: Claim | Commit, settle: Settle) -> None:
+        perform_now(backend, request, settle)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)
+
+    async def timed(self, scope: Scope, policy: TimeoutPolicy, work: Callable[[], Any]) -> Any:
+        raise only_async_timeouts(scope.name)
+
+    def crew(
+        self, job: Callable[[Any], Coroutine[Any, Any, T]], items: Sequence[Any], limit: int | None
+    ) -> Crew[T]:
+        return _ThreadCrew(job, items, limit or DEFAULT_THREADS)
+
+    def caller(self) -> object:
+        return threading.get_ident()
+
+
+class _ThreadCrew(Crew[T]):
+    def __init__(
+        self, job: Callable[[Any], Coroutine[Any, Any, T]], items: Sequence[Any], limit: int
+    ) -> None:
+        super().__init__()
+        self._job = job
+        self._context = copy_context()
+        self._signals: SimpleQueue[None] = SimpleQueue()
+        self._waiting = self._stopped = False
+        self._unfinished = [None] * len(items)  # Popping a list is atomic, as `-= 1` is not.
+        Lane(limit).add([partial(self._work, item, at >= limit) for at, item in enumerate(items)])
+
+    def _work(self, item: Any, is_queued: bool) -> None:
+        # Whether the first `limit` jobs run must not depend on how soon their threads woke.
+        try:
+            if not (is_queued and self._stopped):
+                self._finished.append(self._context.copy().run(finish, self._job(item)))
+        except BaseException as error:
+            self._escaped = self._escaped or error
+        self._unfinished.pop()
+        if self._waiting:
+            self.wake()
+
+    def wake(self) -> None:
+        if self._waiting:
+            self._waiting = False
+            self._signals.put(None)
+
+    async def _until(self, ready: Callable[[], object], timeout: float | None) -> None:
+        self._waiting = True
+        if not ready():
+            with suppress(Empty):
+                self._signals.get(timeout=timeout)
+        self._waiting = False
+
+    async def stop(self) -> list[T]:
+        self._stopped = True
+        while self._unfinished:
+            await self._until(lambda: not self._unfinished, None)
+        return self._take()
+
+
+BLOCKING: Final = BlockingDriver()
+
+
+def async_driver() -> Driver:
+    from stepwell._engine.aio import driver_for_running_loop  # Importing asyncio is slow.
+
+    return driver_for_running_loop()

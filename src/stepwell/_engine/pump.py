@@ -1,0 +1,111 @@
+"""Drives a streamed run at the pace of its reader."""
+
+from __future__ import annotations
+
+import types
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from typing import Any
+
+from stepwell._engine.driver import BLOCKING, Driver, async_driver, finish
+from stepwell._engine.lifecycle import run_graph
+from stepwell._engine.loop import Halted
+from stepwell._engine.outcome import trim_traceback
+from stepwell._engine.run import Run
+from stepwell._engine.sinks import READY, Sink
+
+
+class Pump:
+    """`start(driver, None)` gives the run and its input; with the sink, the run that carries on."""
+
+    def __init__(self, start: Callable[[Driver, Sink | None], tuple[Run, Any]]) -> None:
+        self._make_run = start
+        self._error: BaseException | None = None
+        self._reader: object = None
+        self._is_running = self._carries_on = False
+
+    def _start(self, driver: Driver, sink: Sink | None) -> deque[Any]:
+        run, input = self._make_run(driver, sink)
+        assert run.sink
+        run.pump = self
+        run.watch(run.sink)
+        self._run, self._driver, self._sink = run, driver, run.sink
+        self._work: Coroutine[Any, Any, Any] | None = run_graph(run, input)
+        return run.sink.chunks
+
+    @types.coroutine
+    def _advance(self, thrown: BaseException | None = None) -> Generator[Any, Any, None]:
+        """Run until there are chunks to read or the run is over, passing other waits through."""
+        work, self._is_running = self._work, True
+        assert work
+        try:
+            while (waited_for := work.throw(thrown) if thrown else work.send(None)) is not READY:
+                try:
+                    thrown = None
+                    yield waited_for
+                except BaseException as error:
+                    thrown = error
+        except StopIteration:
+            self._work, self._carries_on = None, False
+        except Halted:
+            self._work = None
+        except Exception as error:
+            self._work, self._error, self._carries_on = None, error, False
+        except BaseException:
+            self._work = None
+            raise
+        finally:
+            self._is_running = False
+
+    async def _pull(self) -> bool:
+        """Whether there may be more chunks. Those before an error are read before it is raised."""
+        await self._settle()
+        if self._work is None and self._carries_on:
+            self._carries_on = False
+            self._start(self._driver, self._sink)
+        if self._work:
+            self._reader = self._driver.caller()
+            await self._advance()
+        elif self._error and not self._sink.chunks:
+            error, self._error = self._error, None
+            raise trim_traceback(error)
+        return bool(self._work or self._error or self._sink.chunks)
+
+    async def _settle(self) -> None:
+        while self._is_running:
+            await self._driver.sleep(0.001)
+
+    async def _close(self) -> None:
+        await self._settle()
+        while self._work:
+            await self._advance(Halted())
+
+    async def step_aside(self, driver: Driver, *, carry_on: bool) -> bool:
+        """If the caller is the reader, end the step under way and give the thread up."""
+        if self._is_running or not self._work or self._reader != self._driver_of(driver).caller():
+            return False
+        self._run.halt, self._carries_on = True, carry_on
+        while self._work:
+            await self._advance()
+        return True
+
+    def _driver_of(self, caller: Driver) -> Driver:
+        return self._driver if caller.is_async else caller
+
+    def read(self) -> Iterator[Any]:
+        chunks = self._start(BLOCKING, None)
+        try:
+            while finish(self._pull()):
+                while chunks:
+                    yield chunks.popleft()
+        finally:
+            finish(self._close())
+
+    async def aread(self) -> AsyncIterator[Any]:
+        chunks = self._start(async_driver(), None)
+        try:
+            while await self._pull():
+                while chunks:
+                    yield chunks.popleft()
+        finally:
+            await self._close()

@@ -1,0 +1,164 @@
+"""Turns what one run does into the rows of its namespace, as often as its durability asks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from time import time
+from typing import TYPE_CHECKING
+
+from stepwell._engine.driver import Driver
+from stepwell._engine.heads import recent_heads
+from stepwell._engine.observer import around
+from stepwell._engine.plan import Values, Writes
+from stepwell._engine.routing import dump_waiting
+from stepwell._engine.session import Session
+from stepwell._engine.state import encode_state
+from stepwell._storage.backend import Row, Status, Summary
+from stepwell._storage.journal import pack_checkpoint, pack_note
+from stepwell._storage.records import (
+    WAITING,
+    Answer,
+    Checkpoint,
+    PendingTask,
+    Question,
+    Source,
+    TaskRecord,
+)
+
+if TYPE_CHECKING:
+    from stepwell._engine.run import Run
+
+
+class Recorder:
+    is_fresh = False
+    """This run made the checkpoint and its task ids, so no subgraph has saved under them."""
+    is_closed = False
+    last_summary: Summary | None = None
+    saved: Checkpoint | None = None
+    """The newest checkpoint of this run's branch that has a row."""
+
+    def __init__(self, run: Run, session: Session) -> None:
+        self.run, self.session = run, session
+        self.codec = run.plan.codec(run.saver.limits)
+        self.encoded: dict[str, bytes] = {}
+        """The state as the step began, with the bookkeeping entries."""
+        self.staged: list[Row] = []
+        """Rows for the next `commit`. Only the run's own coroutine touches them."""
+        self._at_exit = run.durability == "exit"
+
+    def accept(self, values: Values, writes: Writes) -> None:
+        """Make `values` the run's state, unless they are not valid or cannot be saved."""
+        run, plan = self.run, self.run.plan
+        if plan.validate:
+            plan.validate(values, writes)
+        self.encoded = encode_state(plan, self.codec, values, run.values, self.encoded)
+        run.values = values
+
+    def record_waiting(self) -> None:
+        """Call only while `encoded` is not yet part of a checkpoint."""
+        if waiting := self.run.waiting:
+            self.encoded[WAITING] = self.codec.encode(dump_waiting(waiting), "joins")
+        else:
+            self.encoded.pop(WAITING, None)
+
+    def add(
+        self,
+        source: Source,
+        tasks: Sequence[PendingTask],
+        writers: Sequence[str],
+        results: Sequence[TaskRecord] = (),
+        *,
+        borrowing: Checkpoint | None = None,
+    ) -> None:
+        """Stage the run's next checkpoint, which holds `encoded`.
+
+        A subgraph's first may be `borrowing` its parent's, to store its input as changes to that.
+        """
+        run, saved = self.run, self.saved
+        run.checkpoint = checkpoint = Checkpoint(
+            run.ns,
+            self.session.new_id(),
+            saved.id if saved else None,
+            run.step,
+            source,
+            time(),
+            self.encoded,
+            tasks,
+            writers,
+        )
+        run.step += 1
+        self.is_fresh = True
+        if self._at_exit:
+            return
+        if borrowing:
+            checkpoint.values, checkpoint.blank = borrowing.state() | self.encoded, True
+        self.stage(checkpoint, borrowing or saved, results)
+
+    def stage(
+        self, checkpoint: Checkpoint, on: Checkpoint | None, results: Sequence[TaskRecord] = ()
+    ) -> None:
+        self.staged.append(pack_checkpoint(checkpoint, on, results))
+        self.saved = checkpoint
+
+    def note(
+        self, checkpoint: Checkpoint, records: Sequence[TaskRecord], answers: Sequence[Answer] = ()
+    ) -> list[Row]:
+        """Add to what is known of a checkpoint's tasks. Gives the rows that say so."""
+        for record in records:
+            checkpoint.records[record.key] = record
+        for answer in answers:
+            checkpoint.answers[answer.question_id] = answer
+        if checkpoint.chain is None or not (records or answers):
+            return []
+        return [pack_note(checkpoint, self.session.tick(), records, answers)]
+
+    def summary(
+        self, status: Status, questions: Sequence[Question] = (), error: str | None = None
+    ) -> Summary | None:
+        run = self.run
+        if run.ns:
+            return None
+        assert run.checkpoint
+        tasks = run.checkpoint.tasks
+        names = (tasks[0].name,) if len(tasks) == 1 else tuple({t.name: 0 for t in tasks})
+        if not questions:
+            return Summary(status, run.graph.name, names, (), error)
+        if status == "interrupted" and all(question.is_sleep for question in questions):
+            status = "sleeping"
+        wake_at = min((q.deadline for q in questions if q.deadline is not None), default=None)
+        return Summary(status, run.graph.name, names, questions, error, wake_at)
+
+    async def commit(self, summary: Summary | None) -> None:
+        rows, self.staged = self.staged, []
+        await self.save(self.run.driver, rows, summary)
+
+    async def save(
+        self, driver: Driver, rows: Sequence[Row], summary: Summary | None, release: bool = False
+    ) -> None:
+        run, session = self.run, self.session
+        if run.durability == "sync" or release:
+            if run.is_traced:
+                commit = partial(session.commit, driver, rows, summary, release)
+                await around(run.observers, "around_commit", run, commit)
+            else:
+                await session.commit(driver, rows, summary, release)
+        elif self._at_exit:
+            session.hold(rows)
+        else:
+            await session.commit_soon(driver, rows, summary)
+
+    async def close(self, summary: Summary | None) -> None:
+        """The run's last commit. A root run gives up its lease with it."""
+        run, session, checkpoint = self.run, self.session, self.run.checkpoint
+        self.is_closed, self.last_summary = True, summary
+        if checkpoint and checkpoint.chain is None:
+            self.stage(checkpoint, self.saved)
+            known = list(checkpoint.records.values()), list(checkpoint.answers.values())
+            self.staged += self.note(checkpoint, *known)
+        lease, rows, self.staged = session.lease, self.staged, []
+        release = run.parent is None
+        if rows or release:
+            await self.save(run.driver, rows, summary, release)
+        if release and lease and checkpoint and not checkpoint.ns:
+            recent_heads.keep(session.backend, session.thread_id, lease.token, checkpoint)

@@ -1,0 +1,236 @@
+"""Ownership of one thread, shared by a root run and everything inside it."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import random
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Final, TypeVar
+from weakref import WeakValueDictionary
+
+from stepwell._engine.configs import owner_in, thread_id_in
+from stepwell._engine.driver import Driver
+from stepwell._engine.heads import recent_heads
+from stepwell._storage import journal
+from stepwell._storage.backend import Backend, Busy, Claim, Commit, Lease, Row, Summary
+from stepwell._storage.records import Answer, Checkpoint
+from stepwell._values import Config, in_seconds
+from stepwell.errors import ThreadBusyError, ThreadConflictError
+
+if TYPE_CHECKING:
+    from stepwell._engine.pump import Pump
+    from stepwell._engine.scope import Scope
+
+T = TypeVar("T")
+
+DEFAULT_WAIT_SECONDS: Final = 60.0
+_MOST_HELD_ROWS = 512
+_UUID_EPOCH = 0x01B21DD213814000
+
+_owners: WeakValueDictionary[tuple[object, str], Session] = WeakValueDictionary()
+"""The sessions of this process, so that a call can tell when it would be waiting for itself."""
+_jitter = random.Random()
+
+
+class Session:
+    lease: Lease | None = None
+    failure: Exception | None = None
+    """The commit that failed. Nothing is written after it, whoever catches the error."""
+    metadata: dict[str, Any] | None = None
+    """To go with the next commit."""
+    pump: Pump | None = None
+    seen_on_arrival: Busy | None = None
+    """How the thread stood when the call came, if it then had to wait."""
+    cuts: Sequence[Sequence[str]] = ()
+    _answer: Any = None
+    _known: Checkpoint | None = None
+    _writing: threading.Event | None = None
+    _held_summary: Summary | None = None
+
+    def __init__(self, saver: Any, configurable: Config, driver: Driver) -> None:
+        self.backend: Backend = saver.backend
+        self.thread_id = thread_id_in(configurable, saver.limits)
+        self.owner = owner_in(configurable)
+        self.answers: dict[str, Answer] = {}
+        self.deadlines: dict[str, tuple[float, bool]] = {}
+        """By question id: when it expires, and whether it is a sleep."""
+        self.namespace_users: dict[str, object] = {}
+        """The run that is using each state-keeping subgraph's namespace."""
+        self._configurable, self._driver = configurable, driver
+        self._os_thread = threading.get_ident()
+        self._held: list[Row] = []
+        self._holding = threading.RLock()
+
+    def is_on(self, saver: Any) -> bool:
+        return bool(saver.backend.identity == self.backend.identity)
+
+    # Taking the lease
+
+    async def claim(
+        self, caller: Scope | None, *, edit: bool = False, recovering: bool = False
+    ) -> Checkpoint | None:
+        """Become the thread's owner, and load its head."""
+        strategy = self._configurable.get("multitask_strategy") or "enqueue"
+        if strategy not in ("enqueue", "reject", "interrupt"):
+            raise ValueError(
+                f"multitask_strategy must be 'enqueue', 'reject' or 'interrupt': {strategy!r}"
+            )
+        self._refuse_own_task(caller)
+        token, self._known = recent_heads.take(self.backend, self.thread_id)
+        request = Claim(self.thread_id, self.owner, token, strategy == "interrupt", recovering)
+        await self._ask(request)
+        if self.lease is None:
+            await self._wait_for_turn(request, strategy, edit)
+        assert self.lease
+        _owners[self.backend.identity, self.thread_id] = self
+        now = time.time_ns() // 100 + _UUID_EPOCH
+        self._ticks = itertools.count(max(self.lease.clock + 1, now))
+        node = os.urandom(8).hex()
+        self._id_suffix = f"8{node[:3]}-{node[4:]}"
+        rows = self._answer.rows
+        return self._known if rows is None else journal.unpack(rows, "")
+
+    def _refuse_own_task(self, caller: Scope | None) -> None:
+        while caller:
+            outer = caller.run.session
+            if outer and outer.lease and outer.thread_id == self.thread_id and outer.is_on(self):
+                raise ThreadBusyError(
+                    f"Thread {self.thread_id!r} is owned by the run that node {caller.name!r} is "
+                    "part of, which could not take this change up. Return it from the node."
+                )
+            caller = caller.run.caller
+
+    async def _ask(self, request: Claim) -> None:
+        await self._driver.storage(self.backend, request, self._claimed)
+        if isinstance(self._answer, Exception):
+            raise self._answer
+
+    def _claimed(self, answer: Any, error: Exception | None) -> None:
+        self._answer = error or answer
+        self.lease = getattr(answer, "lease", None)
+
+    async def _wait_for_turn(self, request: Claim, strategy: str, edit: bool) -> None:
+        patience = in_seconds(self._configurable.get("multitask_timeout", DEFAULT_WAIT_SECONDS))
+        give_up, pause = time.monotonic() + patience, 0.001
+        self.seen_on_arrival = self._answer
+        while self.lease is None:
+            if await self._displace_own_stream(edit):
+                self.seen_on_arrival = None
+            elif strategy == "reject" or time.monotonic() >= give_up:
+                waited = "" if strategy == "reject" else f", still after {patience:g} s"
+                raise ThreadBusyError(f"Another run owns thread {self.thread_id!r}{waited}.")
+            else:
+                await self._driver.sleep(pause * _jitter.uniform(0.5, 1))
+                pause = min(pause * 1.5, 0.05)
+            await self._ask(request)
+
+    async def _displace_own_stream(self, edit: bool) -> bool:
+        """If the owner can only go on when this very caller lets it, have it step aside."""
+        owner = _owners.get((self.backend.identity, self.thread_id))
+        if owner is None or owner.lease is None:
+            return False
+        is_this_thread = owner._os_thread == threading.get_ident()
+        if owner._driver.is_async and not self._driver.is_async and is_this_thread:
+            raise ThreadBusyError(
+                f"An async run on this event loop owns thread {self.thread_id!r}, and waiting for "
+                "it here would block the loop. Use the async form of this call."
+            )
+        return bool(owner.pump and await owner.pump.step_aside(self._driver, carry_on=edit))
+
+    # Reading and writing
+
+    async def read(self, driver: Driver, look_up: Callable[[Backend, str], T]) -> T:
+        """`look_up(backend, thread_id)`, once all that has been kept back is there to be read."""
+        await self.flush(driver)
+        return await driver.read(self.backend, lambda: look_up(self.backend, self.thread_id))
+
+    async def flush(self, driver: Driver) -> None:
+        await self._catch_up(driver)
+        if self._held:
+            await self.commit(driver, ())
+
+    def tick(self) -> int:
+        return next(self._ticks)
+
+    def new_id(self) -> str:
+        """A UUID of version 6, later than every id in the thread whatever the machine's clock."""
+        digits = f"{next(self._ticks):015x}"
+        return f"{digits[:8]}-{digits[8:12]}-6{digits[12:]}-{self._id_suffix}"
+
+    def request(
+        self, rows: Sequence[Row], summary: Summary | None = None, release: bool = False
+    ) -> Commit:
+        if self.lease is None:
+            raise ThreadConflictError(
+                f"The run on thread {self.thread_id!r} has ended, so this can no longer be saved."
+            )
+        if self._held or self._held_summary:
+            with self._holding:
+                rows, self._held = [*self._held, *rows], []
+                summary, self._held_summary = summary or self._held_summary, None
+        metadata, self.metadata = self.metadata, None
+        return Commit(self.lease, rows, next(self._ticks), summary, metadata, release)
+
+    async def commit(
+        self,
+        driver: Driver,
+        rows: Sequence[Row],
+        summary: Summary | None = None,
+        release: bool = False,
+    ) -> None:
+        if self._writing:
+            await self._catch_up(driver)
+        if self.failure is None:
+            request = self.request(rows, summary, release)
+            if release:
+                self.lease = None
+            await driver.storage(self.backend, request, self._committed)
+        if self.failure is not None:
+            raise self.failure
+
+    def _committed(self, _result: Any, error: Exception | None) -> None:
+        if error is not None and self.failure is None:
+            self.failure = error
+
+    def hold(self, rows: Sequence[Row], summary: Summary | None = None) -> None:
+        """Keep rows back for whichever commit comes next."""
+        with self._holding:
+            self._held += rows
+            self._held_summary = summary or self._held_summary
+
+    async def commit_soon(
+        self, driver: Driver, rows: Sequence[Row], summary: Summary | None
+    ) -> None:
+        """Commit in the background. Rows that come meanwhile go together in the next commit."""
+        if len(self._held) > _MOST_HELD_ROWS:
+            await self._catch_up(driver)
+        if self.failure is not None:
+            raise self.failure
+        with self._holding:
+            self.hold(rows, summary)
+            if not self._writing:
+                self._writing = threading.Event()
+                self._write_held(None, None)
+
+    def _write_held(self, result: Any, error: Exception | None) -> None:
+        self._committed(result, error)
+        with self._holding:
+            if self._held and self.lease and self.failure is None:
+                self.backend.submit(self.request(()), self._write_held)
+            elif writing := self._writing:
+                self._writing = None
+                writing.set()
+
+    async def _catch_up(self, driver: Driver) -> None:
+        while writing := self._writing:
+            await driver.offload(writing.wait)
+
+    async def give_up(self, driver: Driver, summary: Summary | None) -> None:
+        """Release the lease and write no row. The error that led here matters more than a new one."""
+        if lease := self.lease:
+            self.lease = None
+            request = Commit(lease, (), lease.clock, summary, None, True)
+            await driver.storage(self.backend, request, self._committed)

@@ -1,0 +1,122 @@
+"""The shapes of the chunks that `stream(..., version="v2")` gives."""
+
+from typing import Any, Generic, Literal, NotRequired, TypeAlias, TypedDict, TypeVar
+
+from stepwell._values import Config, Interrupt
+
+__all__ = [
+    "CheckpointPayload",
+    "CheckpointStreamPart",
+    "CheckpointTask",
+    "CustomStreamPart",
+    "DebugPayload",
+    "DebugStreamPart",
+    "MessagesStreamPart",
+    "StreamPart",
+    "TaskPayload",
+    "TaskResultPayload",
+    "TasksStreamPart",
+    "ToolsStreamPart",
+    "UpdatesStreamPart",
+    "ValuesStreamPart",
+]
+
+T = TypeVar("T")
+
+
+class TaskPayload(TypedDict):
+    id: str
+    name: str
+    input: Any
+    triggers: tuple[str, ...]
+    metadata: NotRequired[dict[str, Any]]
+
+
+class TaskResultPayload(TypedDict):
+    id: str
+    name: str
+    error: BaseException | None
+    result: dict[str, Any]
+    interrupts: list[dict[str, Any]]
+
+
+class CheckpointTask(TypedDict):
+    id: str
+    name: str
+    state: Any
+    error: NotRequired[str]
+    result: NotRequired[Any]
+    interrupts: NotRequired[tuple[dict[str, Any], ...]]
+
+
+class CheckpointPayload(TypedDict, Generic[T]):
+    config: Config
+    parent_config: Config | None
+    values: T
+    metadata: dict[str, Any]
+    next: list[str]
+    tasks: list[CheckpointTask]
+
+
+class DebugPayload(TypedDict):
+    step: int
+    timestamp: str
+    type: Literal["checkpoint", "task", "task_result"]
+    payload: Any
+
+
+class _Part(TypedDict):
+    ns: tuple[str, ...]
+
+
+class ValuesStreamPart(_Part, Generic[T]):
+    type: Literal["values"]
+    data: T
+    interrupts: tuple[Interrupt[Any], ...]
+
+
+class UpdatesStreamPart(_Part):
+    type: Literal["updates"]
+    data: dict[str, Any]
+
+
+class MessagesStreamPart(_Part):
+    type: Literal["messages"]
+    data: tuple[Any, dict[str, Any]]
+
+
+class CustomStreamPart(_Part):
+    type: Literal["custom"]
+    data: Any
+
+
+class ToolsStreamPart(_Part):
+    type: Literal["tools"]
+    data: dict[str, Any]
+
+
+class CheckpointStreamPart(_Part, Generic[T]):
+    type: Literal["checkpoints"]
+    data: CheckpointPayload[T]
+
+
+class TasksStreamPart(_Part):
+    type: Literal["tasks"]
+    data: TaskPayload | TaskResultPayload
+
+
+class DebugStreamPart(_Part):
+    type: Literal["debug"]
+    data: DebugPayload
+
+
+StreamPart: TypeAlias = (
+    ValuesStreamPart[Any]
+    | UpdatesStreamPart
+    | MessagesStreamPart
+    | CustomStreamPart
+    | ToolsStreamPart
+    | CheckpointStreamPart[Any]
+    | TasksStreamPart
+    | DebugStreamPart
+)

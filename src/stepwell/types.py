@@ -1,0 +1,68 @@
+"""The values and functions that graph code uses to steer a run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+from stepwell._engine.questions import interrupt, sleep
+from stepwell._runtime import StreamWriter
+from stepwell._values import (
+    CachePolicy,
+    Command,
+    GraphOutput,
+    Interrupt,
+    Overwrite,
+    PregelTask,
+    RetryPolicy,
+    Send,
+    StateSnapshot,
+    StateUpdate,
+    TimeoutPolicy,
+    TracePolicy,
+    default_retry_on,
+    omit_payload,
+)
+from stepwell.checkpoint.base import BaseCheckpointSaver
+
+if TYPE_CHECKING:
+    from stepwell._stream_parts import *  # noqa: F403
+
+__all__ = [
+    "All",
+    "CachePolicy",
+    "Checkpointer",
+    "Command",
+    "Durability",
+    "GraphOutput",
+    "Interrupt",
+    "Overwrite",
+    "PregelTask",
+    "RetryPolicy",
+    "Send",
+    "StateSnapshot",
+    "StateUpdate",
+    "StreamMode",
+    "StreamWriter",
+    "TimeoutPolicy",
+    "TracePolicy",
+    "default_retry_on",
+    "interrupt",
+    "omit_payload",
+    "sleep",
+]
+
+All: TypeAlias = Literal["*"]
+Checkpointer: TypeAlias = BaseCheckpointSaver | bool | None
+Durability: TypeAlias = Literal["sync", "async", "exit"]
+StreamMode: TypeAlias = Literal[
+    "values", "updates", "checkpoints", "tasks", "debug", "messages", "custom", "tools"
+]
+
+
+def __getattr__(name: str) -> Any:
+    # The shapes of chunks matter only to type checkers, so they are built on first use.
+    from stepwell import _stream_parts
+
+    if name in _stream_parts.__all__:
+        return getattr(_stream_parts, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
