@@ -98,6 +98,7 @@ def test_a_large_unfiltered_search_uses_hnsw(open_on, pgvector_dsn, monkeypatch,
     assert keys(store.search(NS, query="17"))[0] == "17"
     sql, params = statements[-1]
     assert f"stepwell_item_{precision}_cosine_ops" in str(query("EXPLAIN " + sql, params))
+    assert [item.score for item in store.search(NS, query="zero", limit=2)] == [0, 0]
     assert len(store.search(("rare",), query="17")) == 10  # The index alone finds too few.
 
 

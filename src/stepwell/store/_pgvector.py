@@ -61,7 +61,7 @@ _APPROXIMATE = f"""
     SELECT * FROM (
         SELECT ns, key, updated, {{distance}} AS distance
         FROM @item_vectors ORDER BY {{indexed}} LIMIT {_HNSW_RESULTS}) AS near
-    WHERE {UNDER} AND distance <> 'NaN' ORDER BY distance LIMIT {{count}}"""
+    WHERE {UNDER} AND distance <> 'NaN' LIMIT {{count}}"""
 _WITH_ITEMS = f"""
     SELECT {COLUMNS}, hit.distance FROM ({{}}) AS hit LEFT JOIN @items AS item
     ON item.ns = hit.ns AND item.key = hit.key AND item.updated = hit.updated AND expires > :now
@@ -75,7 +75,9 @@ class PgvectorShelf(SqlShelf):
         self, database: Database, sealer: Sealer, space: Space, ann: Mapping[str, Any]
     ) -> None:
         super().__init__(database, sealer, space)
-        kind, precision = ann.get("kind", "hnsw"), ann.get("vector_type", "vector")
+        # Half precision halves the index, and suits directions, which cannot overflow it.
+        default = "halfvec" if space.distance == "cosine" else "vector"
+        kind, precision = ann.get("kind", "hnsw"), ann.get("vector_type", default)
         if kind not in ("hnsw", "ivfflat", "flat") or precision not in _MOST_INDEXED_DIMS:
             raise ValueError(
                 "ann_index_config takes a kind of 'hnsw' or 'flat' and a vector_type of 'vector' "
@@ -102,7 +104,7 @@ class PgvectorShelf(SqlShelf):
             name = f"{self._precision}_{_OPERATOR_CLASSES[distance]}"
             create = f"""
                 CREATE INDEX stepwell_item_{name} ON @item_vectors
-                USING hnsw ((CAST(embedding AS {self._precision}({dims}))) {name})
+                USING hnsw (({self._as_indexed("embedding")}) {name})
                 WITH (m = {self._tuning[0]}, ef_construction = {self._tuning[1]})"""
             database.migrate(f"store_{name}", [[create]])
 
@@ -133,13 +135,17 @@ class PgvectorShelf(SqlShelf):
         distance = f"embedding {sign} CAST(:vector AS vector)"
         may_estimate = self._has_hnsw and not query.filter and end <= _HNSW_RESULTS
         if may_estimate and self._census.is_crowded(params):
-            kind = f"{self._precision}({self._space.dims})"
-            indexed = f"CAST(embedding AS {kind}) {sign} CAST(:vector AS {kind})"
+            indexed = sign.join(map(self._as_indexed, ("embedding", "CAST(:vector AS vector)")))
             for count in end, _HNSW_RESULTS:
                 yield _APPROXIMATE.format(distance=distance, indexed=indexed, count=count), 0
         sketch = self._narrowing(query, params)
         for count in widening(end):
             yield _EXACT.format(distance=distance, sketch=sketch, count=count), count
+
+    def _as_indexed(self, vector: str) -> str:
+        if self._space.distance == "cosine":
+            vector = f"l2_normalize({vector})"
+        return f"CAST({vector} AS {self._precision}({self._space.dims}))"
 
     def _storing(self, statement: str) -> str:
         return _WITH_VECTORS.format(statement)
