@@ -31,7 +31,8 @@ def saver(request, tmp_path):
 @pytest.fixture(scope="session")
 def shared_postgres_dsn(postgres_server):
     """One database for the many tests that keep to threads of their own."""
-    return postgres_server.database()
+    with postgres_server.database() as dsn:
+        yield dsn
 
 
 @pytest.fixture
