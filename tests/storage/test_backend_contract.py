@@ -135,7 +135,10 @@ def test_listing_filters_and_pages(backend):
     assert listed(backend, owner=None, updated_before=moment) == ["c", "b"]
 
 
-def test_metadata_is_merged_and_searchable(any_saver):
+@pytest.mark.parametrize("rare", [0, 500])
+def test_metadata_is_merged_and_searchable(any_saver, monkeypatch, rare):
+    monkeypatch.setattr("stepwell._storage.listing._RARE", rare)
+    write(any_saver.backend, "other", metadata={"team": "y"})
     write(any_saver.backend, "t", metadata={"team": "x", "n": 1})
     write(any_saver.backend, "t", [row("2")], metadata={"team": "y"})
     (found,) = any_saver.threads(metadata={"team": "y", "n": 1})

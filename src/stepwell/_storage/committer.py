@@ -22,7 +22,8 @@ from stepwell._storage.backend import (
 )
 from stepwell._storage.database import Database, Session, Unreachable
 from stepwell._storage.leases import Heartbeat, HeldLease, Standing
-from stepwell._storage.reads import Reads, tag_text
+from stepwell._storage.listing import tag_text
+from stepwell._storage.reads import Reads
 from stepwell._storage.sealing import Sealer
 from stepwell._storage.writes import Append, Found, Outcome, Take
 from stepwell.errors import StorageError
@@ -147,7 +148,7 @@ class Committer:
             return {}
         try:
             return self._apply(appends, takes)
-        except StorageError as error:
+        except Exception as error:
             if len(appends) + len(takes) == 1 or isinstance(error, Unreachable):
                 return {each.token: error for group in (appends, takes) for each in group}
         # One request that the database refuses must not take its neighbours with it.

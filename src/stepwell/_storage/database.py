@@ -153,6 +153,10 @@ class Database(ABC):
 
     # Statements
 
+    def check_writable(self) -> None:
+        if self.read_only:
+            raise StorageError("The database was opened for reading only.")
+
     @property
     def joined(self) -> bool:
         """Whether calls from here are part of a transactional task's transaction."""

@@ -54,7 +54,12 @@ def _quote(name: str) -> str:
 
 
 def _prefix(schema: str | None) -> str:
-    return "stepwell_" if schema is None else f"{_quote(schema)}.stepwell_"
+    if schema is None:
+        return "stepwell_"
+    # A dollar sign could end the quoted body of a function that names the schema.
+    if not 0 < len(schema.encode()) < 64 or "\0" in schema or "$" in schema:
+        raise ValueError(f"A schema name must be 1 to 63 bytes long, without NUL or $: {schema!r}")
+    return f"{_quote(schema)}.stepwell_"
 
 
 class _Session:
@@ -121,8 +126,7 @@ class PostgresDatabase(Database):
     def __init__(
         self, target: Any, schema: str | None, read_only: bool, retry_seconds: float
     ) -> None:
-        if schema is not None and not (0 < len(schema.encode()) < 64 and "\0" not in schema):
-            raise ValueError(f"A schema name must be 1 to 63 bytes long, without NUL: {schema!r}")
+        _prefix(schema)  # Refuses a bad name now, not on first use.
         self.schema, self.read_only, self.retry_seconds = schema, read_only, retry_seconds
         self._source = Source(target)
         self.location = (self._source.location, schema or self._source.default_schema)
@@ -157,7 +161,7 @@ class PostgresDatabase(Database):
     def execute(self, sql: str, params: Params = (), *, repeatable: bool = True) -> int:
         if not repeatable:
             return super().execute(sql, params, repeatable=False)
-        self._check_writable()
+        self.check_writable()
         changed: int = self.run(self.writers, lambda session: session.execute(sql, params))
         return changed
 
@@ -165,16 +169,12 @@ class PostgresDatabase(Database):
         # With no BEGIN, a process that freezes between statements leaves no row locked.
         self.run(self.writers, lambda session: session.executemany(sql, params))
 
-    def _check_writable(self) -> None:
-        if self.read_only:
-            raise StorageError("The database was opened for reading only.")
-
     def _transact(self, session: _Session, work: Callable[[Session], T], durable: bool) -> T:
         with self._lend(session):
             return work(session)
 
     def _lend(self, session: _Session) -> AbstractContextManager[object]:
-        self._check_writable()
+        self.check_writable()
         return session.connection.transaction()
 
     def _lock_schema(self, session: Session) -> None:

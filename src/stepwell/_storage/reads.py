@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
 from typing import Any, Final
 
 from stepwell._storage.backend import (
     ANYONE,
     Row,
-    ThreadFilter,
-    ThreadRecord,
     check_name,
     check_owner,
 )
 from stepwell._storage.database import Database
-from stepwell._storage.leases import Standing, is_live, rows_missing
+from stepwell._storage.leases import Standing, rows_missing
 from stepwell._storage.sealing import Sealer
-from stepwell.errors import CorruptDataError, FormatVersionError
+from stepwell.errors import FormatVersionError
 
 _COLUMNS: Final = "ns, checkpoint_id, slot, base_ns, base_id, data"
 _HERE: Final = "thread_id = :thread AND ns = :ns"
@@ -90,10 +87,6 @@ _NAMESPACES: Final = """
 """
 
 
-def tag_text(key: str, value: bytes) -> bytes:
-    return b"%d:%b%b" % (len(key), key.encode(errors="surrogatepass"), value)
-
-
 class Reads:
     def __init__(self, database: Database, sealer: Sealer) -> None:
         self._database, self._sealer = database, sealer
@@ -165,53 +158,3 @@ class Reads:
         if not found:
             self.read(thread_id, "", None, None, ANYONE)  # Raises unless the thread is truly empty.
         return found
-
-    # Listing
-
-    def thread_page(self, where: ThreadFilter, limit: int) -> list[ThreadRecord]:
-        conditions = list(self._conditions(where))
-        sql = f"""
-            SELECT thread_id, owner, updated_at, standing, status, holder, token,
-                lease_until < {self._database.now}
-            FROM @threads WHERE {" AND ".join(text for text, _ in conditions)}
-            ORDER BY updated_at DESC, thread_id DESC LIMIT ?
-        """
-        params = [*(value for _, values in conditions for value in values), limit]
-        found = self._database.query(sql, params)
-        dead = {row[6] for row in found if row[4] == "busy" and not is_live(*row[5:])}
-        if dead:
-            # An owner that ended properly just after the query looks dead too, so look again.
-            found = self._database.query(sql, params)
-        return [self._record(row, row[6] in dead) for row in found]
-
-    def _record(self, row: Any, dead: bool) -> ThreadRecord:
-        thread_id, owner, updated_at, blob = row[:4]
-        standing = Standing.unseal(self._sealer, thread_id, owner, blob)
-        if (summary := standing.summary) is None:
-            raise CorruptDataError(f"Thread {thread_id!r} is damaged: it has no status.")
-        status = "crashed" if dead and summary.status == "busy" else summary.status
-        return ThreadRecord(thread_id, owner, status, summary, standing.metadata, updated_at)
-
-    def _conditions(self, where: ThreadFilter) -> Iterator[tuple[str, Sequence[Any]]]:
-        yield "updated_at IS NOT NULL", ()
-        if (statuses := where.stored_statuses()) is not None:
-            yield f"status IN ({', '.join('?' * len(statuses)) or 'NULL'})", statuses
-        if where.owner is None:
-            yield "owner IS NULL", ()
-        position = "strpos" if self._database.dialect == "postgres" else "instr"
-        for text, value in (
-            ("owner = ?", None if where.owner is ANYONE else where.owner),
-            ("thread_id = ?", where.thread_id),
-            ("graph = ?", where.graph),
-            ("updated_at < ?", where.updated_before),
-            ("wake_at <= ?", where.due_by),
-            (f"{position}(thread_id, ?) > 0", where.search),
-        ):
-            if value is not None:
-                yield text, (value,)
-        if where.after is not None:
-            yield "(updated_at, thread_id) < (?, ?)", where.after
-        for key, data in (where.metadata or {}).items():
-            tags = self._sealer.tags(tag_text(key, data))
-            marks = ", ".join("?" * len(tags))
-            yield f"thread_id IN (SELECT thread_id FROM @tags WHERE tag IN ({marks}))", tags

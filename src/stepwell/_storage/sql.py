@@ -24,6 +24,7 @@ from stepwell._storage.batching import Batcher
 from stepwell._storage.committer import Committer, Planned, was_applied
 from stepwell._storage.database import Database, Session, Unreachable
 from stepwell._storage.leases import HeldLease, is_live
+from stepwell._storage.listing import Listing
 from stepwell._storage.reads import Reads
 from stepwell._storage.sealing import Sealer
 from stepwell.errors import StorageError
@@ -34,8 +35,9 @@ class SqlBackend(Backend):
         self.database, self.sealer = database, sealer
         self.blocks = database.blocks
         self._is_set_up = False
-        self._unchecked_reads = Reads(database, sealer)
-        self._committer = Committer(database, sealer, self._unchecked_reads)
+        self._reads = Reads(database, sealer)
+        self._listing = Listing(database, sealer)
+        self._committer = Committer(database, sealer, self._reads)
         self._batcher = Batcher(self._run, 1 if database.dialect == "sqlite" else 4)
 
     @property
@@ -45,14 +47,12 @@ class SqlBackend(Backend):
     def setup(self) -> None:
         database = self.database
         database.migrate(schema.COMPONENT, schema.migrations(database.dialect), self.sealer)
-        self._unchecked_reads.beside_langgraph = database.has_langgraph()
+        self._reads.beside_langgraph = database.has_langgraph()
         self._is_set_up = True
 
-    @property
-    def _reads(self) -> Reads:
+    def _set_up_once(self) -> None:
         if not self._is_set_up:
             self.setup()
-        return self._unchecked_reads
 
     def close(self) -> None:
         self._batcher.drain()
@@ -73,8 +73,8 @@ class SqlBackend(Backend):
     # Runs
 
     def _run(self, requests: list[Claim | Commit]) -> list[Any]:
-        if not self._is_set_up:
-            self.setup()
+        self._set_up_once()
+        self.database.check_writable()
         return self._committer.run(requests)
 
     def perform(self, request: Claim | Commit) -> Any:
@@ -145,21 +145,26 @@ class SqlBackend(Backend):
         up_to: str | None = None,
         owner: str | None = ANYONE,
     ) -> list[Row]:
+        self._set_up_once()
         return self._reads.read(thread_id, ns, checkpoint_id, up_to, owner)
 
     def page(
         self, thread_id: str, ns: str, before: str | None, limit: int, *, owner: str | None = ANYONE
     ) -> list[Row]:
+        self._set_up_once()
         return self._reads.page(thread_id, ns, before, limit, owner)
 
     def namespaces(self, thread_id: str) -> list[str]:
+        self._set_up_once()
         return self._reads.namespaces(thread_id)
 
     def rows(self, thread_id: str) -> list[Row]:
+        self._set_up_once()
         return self._reads.rows(thread_id)
 
     def thread_page(self, where: ThreadFilter, limit: int) -> list[ThreadRecord]:
-        return self._reads.thread_page(where, limit)
+        self._set_up_once()
+        return self._listing.page(where, limit)
 
     # Upkeep
 
@@ -203,8 +208,7 @@ class SqlBackend(Backend):
                     session.execute(f"DELETE FROM {table} WHERE thread_id = ?", (thread_id,))
             return count
 
-        if not self._is_set_up:
-            self.setup()
+        self._set_up_once()
         count = self.database.transact(erase, repeatable=True)
         self.database.scrub()
         return count
