@@ -265,6 +265,7 @@ TYPES: Final[dict[int, Standard]] = {
     43: Standard("pydantic", "AnyHttpUrl", _text, _from_text),
     44: Standard("pydantic", "HttpUrl", _text, _from_text),
     45: Standard("pydantic_core", "TzInfo", lambda zone: (zone.utcoffset(None).total_seconds(),)),
+    46: Standard("langchain_core.messages.base", "TextAccessor", lambda text: ("".join(text),)),
     ARRAY: Standard("numpy", "ndarray", _split_array, _join_array),
     NUMPY_SCALAR: Standard(
         "numpy", "generic", _split_scalar, lambda cls, parts: _join_array(cls, parts)[()]
@@ -272,14 +273,18 @@ TYPES: Final[dict[int, Standard]] = {
 }
 
 
-FROZEN: Final = frozenset((*range(20, 40), *range(42, 46)))
+FROZEN: Final = frozenset((*range(20, 40), *range(42, 47)))
 """The codes of types whose values never change."""
 
 
 def standard_code(cls: type) -> int | None:
     package = str(cls.__module__).partition(".")[0]
     for code, entry in TYPES.items():
-        if entry.name == cls.__name__ and entry.module == package and entry.load() is cls:
+        if (
+            entry.name == cls.__name__
+            and entry.module.partition(".")[0] == package
+            and entry.load() is cls
+        ):
             return code
     if package == "numpy" and cls in import_module("numpy").sctypeDict.values():
         return NUMPY_SCALAR

@@ -44,7 +44,7 @@ def restore(recorder: Recorder, checkpoint: Checkpoint | None) -> None:
     run, codec, plan = recorder.run, recorder.codec, recorder.run.plan
     run.checkpoint = recorder.saved = checkpoint
     encoded = dict(current_encoding(plan, codec, checkpoint)) if checkpoint else {}
-    run.values = decode_state(plan, codec, encoded, {})
+    run.values = decode_state(plan, codec, encoded, {}, recorder.trackers.load)
     if checkpoint:
         run.step = checkpoint.step + 1
     if WAITING in encoded:
@@ -190,7 +190,7 @@ def successor(
         step = -1 if source == "input" else 0
         new = Checkpoint(recorder.run.ns, checkpoint_id, None, step, source, time(), values, tasks)
     else:
-        parent_id = (old.parent_id or old.id) if is_sibling else old.id
+        parent_id = old.parent_id if is_sibling else old.id
         new = Checkpoint(
             old.ns,
             checkpoint_id,

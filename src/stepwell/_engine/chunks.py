@@ -29,7 +29,10 @@ def _state_to_show(run: Run) -> Values:
     """With a saver it is a copy: a change to the live state would be saved with the next step."""
     if run.recorder is None or run.has_folded:
         return run.values
-    return decode_state(run.plan, run.recorder.codec, run.recorder.encoded, run.values)
+    recorder = run.recorder
+    return decode_state(
+        run.plan, recorder.codec, recorder.encoded, run.values, recorder.copies.read
+    )
 
 
 def _event(run: Run, mode: str, kind: str, step: int, payload: Any) -> None:
@@ -54,7 +57,7 @@ def breakpoint_reached(run: Run) -> None:
 def checkpoint_chunk(run: Run) -> dict[str, Any] | None:
     if not (run.recorder and run.checkpoint) or run.modes.isdisjoint(_CHECKPOINT_MODES):
         return None
-    thread_id = run.config["configurable"]["thread_id"]
+    thread_id = run.recorder.session.thread_id
     view = views.View(run.graph, run.recorder.codec, thread_id, run.checkpoint, dict(run.parents))
     tasks = []
     for index, task in enumerate(view.tasks()):

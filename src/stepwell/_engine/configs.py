@@ -71,7 +71,7 @@ def metadata_to_save(*configs: Config | None) -> dict[str, Any]:
 
 
 def checkpoint_config(
-    thread_id: Any, ns: str, checkpoint_id: str, parents: dict[str, str]
+    thread_id: str, ns: str, checkpoint_id: str, parents: dict[str, str]
 ) -> Config:
     configurable = {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}
     if parents:

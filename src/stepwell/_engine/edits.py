@@ -73,7 +73,7 @@ async def edit_thread(
     parents = (
         recorder.codec.decode(recorder.encoded[PARENTS]) if PARENTS in recorder.encoded else {}
     )
-    edited = checkpoint_config(configurable["thread_id"], run.ns, run.checkpoint.id, parents)
+    edited = checkpoint_config(session.thread_id, run.ns, run.checkpoint.id, parents)
     if session.owner is not None:
         edited["configurable"]["thread_owner"] = session.owner
     return edited

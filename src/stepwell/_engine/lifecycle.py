@@ -5,7 +5,6 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from stepwell._engine.driver import BLOCKING, finish
 from stepwell._engine.loop import run_steps
 from stepwell._engine.observer import around, observers_for
 from stepwell._engine.opening import open_run
@@ -29,9 +28,10 @@ async def _run(run: Run, input: Any) -> Any:
         await open_run(run, input)
         run.is_opening = False
         await run_steps(run)
+        return run.result()
     except GeneratorExit:
         if run.session and run.parent is None:
-            finish(run.session.give_up(BLOCKING, None))
+            run.session.drop()
         raise
     except BaseException as error:
         if isinstance(error, ParentCommand) and run.caller:
@@ -40,9 +40,12 @@ async def _run(run: Run, input: Any) -> Any:
         raise
     finally:
         run.has_ended = True
-        if run.session and run.session.namespace_users.get(run.ns) is run:
-            del run.session.namespace_users[run.ns]
-    return run.result()
+        if recorder := run.recorder:
+            if recorder.session.namespace_users.get(run.ns) is run:
+                del recorder.session.namespace_users[run.ns]
+            # The next run can take over the objects that nobody refers to any more.
+            recorder.trackers.release()
+            run.values = {}
 
 
 async def abort(run: Run, error: BaseException) -> None:

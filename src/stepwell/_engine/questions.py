@@ -159,8 +159,8 @@ def bind(
             candidates = [q for q in candidates if not is_answered(checkpoint, q)] or candidates
         if len(candidates) > 1:
             raise RuntimeError(
-                "There are multiple pending interrupts, so an answer has to name its question: "
-                "Command(resume={interrupt.id: answer})."
+                "When there are multiple pending interrupts, you must specify the interrupt id "
+                "when resuming. Use Command(resume={interrupt.id: answer})."
             )
         if not candidates and (asked or on_arrival is not None):
             raise no_question(checkpoint, "no question was open when it arrived")

@@ -13,7 +13,7 @@ from stepwell._engine.observer import around
 from stepwell._engine.plan import Values, Writes
 from stepwell._engine.routing import dump_waiting
 from stepwell._engine.session import Session
-from stepwell._engine.state import encode_state
+from stepwell._engine.state import Trackers, encode_state
 from stepwell._storage.backend import Row, Status, Summary
 from stepwell._storage.journal import pack_checkpoint, pack_note
 from stepwell._storage.records import (
@@ -41,6 +41,8 @@ class Recorder:
     def __init__(self, run: Run, session: Session) -> None:
         self.run, self.session = run, session
         self.codec = run.plan.codec(run.saver.limits)
+        self.trackers = Trackers(self.codec, (session.thread_id, run.ns))
+        self.copies = Trackers(self.codec, (session.thread_id, run.ns, "shown"))
         self.encoded: dict[str, bytes] = {}
         """The state as the step began, with the bookkeeping entries."""
         self.staged: list[Row] = []
@@ -52,7 +54,7 @@ class Recorder:
         run, plan = self.run, self.run.plan
         if plan.validate:
             plan.validate(values, writes)
-        self.encoded = encode_state(plan, self.codec, values, run.values, self.encoded)
+        self.encoded = encode_state(plan, self.trackers, values, run.values, self.encoded)
         run.values = values
 
     def record_waiting(self) -> None:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from stepwell._storage.records import Checkpoint
 
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
+_FOLLOW_CALLBACKS = frozenset(("messages", "tools"))
 _ABOUT_ONE_CALL = ("run_id", "run_name")
 
 
@@ -137,6 +138,9 @@ class Run:
         if handed_on:
             self._inherit(caller.run)
             self.saver = self.saver if _is_saver(self.saver) else caller.run.saver
+        else:
+            # On a thread of its own a graph keeps its steps to itself, but not its tokens.
+            self._inherit_sinks(caller.run, _FOLLOW_CALLBACKS)
         return inherited and {**inherited, "configurable": None}
 
     def _shares_lease(self, caller: Scope) -> bool:
@@ -160,9 +164,12 @@ class Run:
         self.store = self.store if outer.store is None else outer.store
         self.cache = self.cache if outer.cache is None else outer.cache
         self.context = outer.context if self.context is None else self.context
+        self._inherit_sinks(outer, outer.modes)
+
+    def _inherit_sinks(self, outer: Run, modes: frozenset[str]) -> None:
         for sink in outer.sinks:
             if sink.subgraphs:
-                self.watch(sink)
+                self.watch(sink if sink.modes <= modes else sink.narrowed(modes))
 
     def _configure(self, inherited: Config | None, config: Config | None) -> None:
         if inherited and config and config.get("callbacks"):

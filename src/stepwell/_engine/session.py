@@ -228,6 +228,12 @@ class Session:
         while writing := self._writing:
             await driver.offload(writing.wait)
 
+    def drop(self) -> None:
+        """Release the lease without waiting, which is all that a finalizer may do."""
+        if lease := self.lease:
+            self.lease = None
+            self.backend.submit(Commit(lease, (), lease.clock, None, None, True), self._committed)
+
     async def give_up(self, driver: Driver, summary: Summary | None) -> None:
         """Release the lease and write no row. The error that led here matters more than a new one."""
         if lease := self.lease:

@@ -51,6 +51,12 @@ class Sink:
         if wake := self.wake:
             wake()
 
+    def narrowed(self, modes: frozenset[str]) -> Sink:
+        """The same stream, for a run that may send it only some modes."""
+        part = Sink(sorted(self.modes & modes), self.subgraphs, "v1")
+        part.put = self.put  # type: ignore[method-assign]
+        return part
+
     @types.coroutine
     def flush(self) -> Generator[Any, None, None]:
         if self.chunks:

@@ -11,7 +11,7 @@ from stepwell._engine.configs import owner_in, thread_id_in
 from stepwell._engine.discovery import subgraph_of
 from stepwell._engine.plan import Graph
 from stepwell._engine.run import without_task_ids
-from stepwell._engine.state import current_encoding, decode_state
+from stepwell._engine.state import Trackers, current_encoding, decode_state
 from stepwell._engine.views import View, iso
 from stepwell._storage import history
 from stepwell._storage.records import CUTS, Checkpoint
@@ -36,9 +36,11 @@ def stored_namespace(graph: Graph, ns: str) -> str:
 
 
 class ThreadReader:
+    _trackers: Trackers | None = None
+
     def __init__(self, root: Graph, saver: Any, config: Config) -> None:
         configurable = config["configurable"]
-        self._config, self._saver, self._backend = config, saver, saver.backend
+        self._saver, self._backend = saver, saver.backend
         self._thread_id = thread_id_in(configurable, saver.limits)
         self._owner = owner_in(configurable)
         ns = configurable.get("checkpoint_ns") or ""
@@ -76,7 +78,7 @@ class ThreadReader:
 
     def _view(self, graph: Graph, checkpoint: Checkpoint) -> View:
         codec = graph.plan.codec(self._saver.limits)
-        view = View(graph, codec, self._config["configurable"]["thread_id"], checkpoint)
+        view = View(graph, codec, self._thread_id, checkpoint)
         if self._owner is not None:
             view.owner = {"thread_owner": self._owner}
         return view
@@ -84,7 +86,10 @@ class ThreadReader:
     def _snapshot(self, view: View, is_head: bool, cuts: Cuts | None) -> StateSnapshot:
         """Subgraphs are read too, unless `cuts` is None."""
         checkpoint, plan, codec = view.checkpoint, view.graph.plan, view.codec
-        values = decode_state(plan, codec, current_encoding(plan, codec, checkpoint), {})
+        if self._trackers is None or self._trackers.codec is not codec:
+            self._trackers = Trackers(codec, (self._thread_id, checkpoint.ns))
+        encoded = current_encoding(plan, codec, checkpoint)
+        values = decode_state(plan, codec, encoded, {}, self._trackers.read)
         tasks = due = view.tasks(hide_answered=is_head)
         if is_head and (finished := dict(finished_records(checkpoint))):
             if (merged := folded(plan, codec, checkpoint, values)) is not None:

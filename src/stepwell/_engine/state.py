@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from stepwell._engine.plan import Plan, Values, Writes
@@ -11,9 +11,10 @@ from stepwell._values import MISSING, ROOT
 from stepwell.errors import GraphChangedError
 
 if TYPE_CHECKING:
-    from stepwell._codec import Codec
+    from stepwell._codec import Codec, Tracker
 
 _SCALARS = frozenset((str, int, float, bool, bytes, type(None)))
+_WORTH_TRACKING = 1024
 
 
 def blame(error: BaseException, key: str) -> None:
@@ -112,31 +113,64 @@ def load_writes(plan: Plan, codec: Codec, parts: Parts, task: str) -> Writes:
     return [(key, codec.decode(data)) for key, data in parts]
 
 
+class Trackers(dict[str, "Tracker"]):
+    """For each key, a codec whose cost follows what changed since it last saw the value."""
+
+    def __init__(self, codec: Codec, slot: Hashable) -> None:
+        self.codec, self._slot = codec, slot
+
+    def __missing__(self, key: str) -> Tracker:
+        tracker = self[key] = self.codec.tracker(key, self._slot)
+        return tracker
+
+    def load(self, key: str, data: bytes) -> Any:
+        """For a value that will be encoded again."""
+        return self[key].decode(data)
+
+    def read(self, key: str, data: bytes) -> Any:
+        return self[key].read(data)
+
+    def release(self) -> None:
+        for tracker in self.values():
+            tracker.release()
+
+
 def encode_state(
-    plan: Plan, codec: Codec, values: Values, before: Values, encoded: Mapping[str, bytes]
+    plan: Plan, trackers: Trackers, values: Values, before: Values, encoded: Mapping[str, bytes]
 ) -> dict[str, bytes]:
-    """Every value that could have changed is encoded again, so edits in place are seen too."""
+    """Every value that could have changed is looked at again, so edits in place are seen too."""
     fresh = dict(encoded)
     for key in plan.transient:
         if key not in values:
             fresh.pop(key, None)
-    for key, value in values.items():
-        if type(value) in _SCALARS and value is before.get(key, MISSING) and key in fresh:
-            continue
-        if key not in plan.untracked:
-            try:
-                data = codec.encode(value, key)
-            except Exception as error:
-                blame(error, key)
-                raise
-            if data != fresh.get(key):
-                fresh[key] = data
+    try:
+        for key, value in values.items():
+            if type(value) not in _SCALARS:
+                if key not in plan.untracked:
+                    fresh[key] = trackers[key].encode(value)
+            elif (
+                value is not before.get(key, MISSING) or key not in fresh
+            ) and key not in plan.untracked:
+                fresh[key] = trackers.codec.encode(value, key)
+    except Exception as error:
+        blame(error, key)
+        raise
     return fresh
 
 
-def decode_state(plan: Plan, codec: Codec, encoded: Mapping[str, bytes], live: Values) -> Values:
+def decode_state(
+    plan: Plan,
+    codec: Codec,
+    encoded: Mapping[str, bytes],
+    live: Values,
+    decode_large: Callable[[str, bytes], Any] | None = None,
+) -> Values:
     """A private copy of the state. Untracked values come from `live`, uncopied."""
-    values = {key: codec.decode(encoded[key]) for key in plan.channels if key in encoded}
+    values = {}
+    for key in plan.channels:
+        if (data := encoded.get(key)) is not None:
+            is_large = decode_large and len(data) > _WORTH_TRACKING
+            values[key] = decode_large(key, data) if is_large else codec.decode(data)  # type: ignore[misc]
     if plan.untracked:
         values.update((key, live[key]) for key in plan.untracked if key in live)
     elif len(values) == len(plan.channels):

@@ -36,7 +36,7 @@ class View:
         self,
         graph: Graph,
         codec: Codec,
-        thread_id: Any,
+        thread_id: str,
         checkpoint: Checkpoint,
         parents: dict[str, str] | None = None,
     ) -> None:

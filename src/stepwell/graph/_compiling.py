@@ -38,7 +38,7 @@ def check_graph(graph: StateGraph, breakpoints: Iterable[str]) -> None:
     for target in sorted(targets - {END, *nodes}):
         raise ValueError(f"Found edge ending at unknown node `{target}`")
     for name in breakpoints:
-        if name not in nodes:
+        if name.removeprefix(HANDLER_PREFIX) not in nodes:
             raise ValueError(f"Interrupt node `{name}` not found")
     names = set(nodes)
     for alias in (alias for spec in nodes.values() for alias in spec.aliases):
