@@ -52,7 +52,7 @@ __all__ = [
 ]
 
 All: TypeAlias = Literal["*"]
-Checkpointer: TypeAlias = BaseCheckpointSaver | bool | None
+Checkpointer: TypeAlias = BaseCheckpointSaver | bool | None  # type: ignore[type-arg]
 Durability: TypeAlias = Literal["sync", "async", "exit"]
 StreamMode: TypeAlias = Literal[
     "values", "updates", "checkpoints", "tasks", "debug", "messages", "custom", "tools"

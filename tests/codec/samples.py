@@ -130,6 +130,7 @@ EXAMPLES = [
     *map(ipaddress.ip_network, ("192.0.2.0/24", "2001:db8::/32")),
     *map(ipaddress.ip_interface, ("192.0.2.1/24", "2001:db8::1/32")),
     *(pydantic.SecretStr("hunter2"), pydantic.SecretBytes(b"hunter2")),
+    AIMessage("hello").text,
     *(pydantic.AnyUrl("s3://bucket/key"), pydantic.HttpUrl("https://example.com/a?b")),
     *(Colour.RED, Level.ONE, Access.READ | Access.WRITE, Access(0), Access(64)),
     *(Point(1, [2]), Job("a"), Frozen((1,)), Slotted([1]), Checked(1)),

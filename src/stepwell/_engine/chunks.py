@@ -111,7 +111,7 @@ def task_started(scope: Scope, input: Any) -> None:
     if run.modes.isdisjoint(_TASK_MODES):
         return
     payload = {"id": scope.task_id, "name": scope.name, "input": input, "triggers": scope.triggers}
-    metadata = {**run.metadata, **(not scope.caller and scope.pending.node.metadata or {})}
+    metadata = run.metadata | dict(() if scope.caller else scope.pending.node.metadata or ())
     if tags := run.config["tags"]:
         metadata["tags"] = list(tags)
     _event(
@@ -178,9 +178,9 @@ def _announce(run: Run, outcome: Outcome, scope: Scope | None) -> None:
     elif outcome.interrupts:
         run.emit("updates", {INTERRUPT: outcome.interrupts})
         state_shown(run, outcome.interrupts)
-    if scope and not outcome.is_cached and outcome.status != "passed_up":
-        if outcome.status != "paused" or outcome.interrupts:
-            task_result(scope, outcome.shown, outcome.error, outcome.interrupts)
+    is_silent = outcome.status in ("passed_up", "paused") and not outcome.interrupts
+    if scope and not (outcome.is_cached or is_silent):
+        task_result(scope, outcome.shown, outcome.error, outcome.interrupts)
 
 
 def _update_of(run: Run, writes: Writes) -> Any:

@@ -28,7 +28,7 @@ def merge_configs(*configs: Config | None) -> Config:
             elif key == "callbacks" and merged[key] and merged[key] is not value:
                 from langchain_core.runnables.config import merge_configs as add_up
 
-                merged[key] = add_up({"callbacks": merged[key]}, {"callbacks": value})[key]
+                merged[key] = add_up({"callbacks": merged[key]}, {"callbacks": value})["callbacks"]
             elif key in _TOP_LEVEL:
                 merged[key] = value
             else:
@@ -73,7 +73,11 @@ def metadata_to_save(*configs: Config | None) -> dict[str, Any]:
 def checkpoint_config(
     thread_id: str, ns: str, checkpoint_id: str, parents: dict[str, str]
 ) -> Config:
-    configurable = {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": checkpoint_id}
+    configurable: Config = {
+        "thread_id": thread_id,
+        "checkpoint_ns": ns,
+        "checkpoint_id": checkpoint_id,
+    }
     if parents:
         configurable["checkpoint_map"] = {**parents, ns: checkpoint_id}
     return {"configurable": configurable}

@@ -25,7 +25,7 @@ def subgraph_of(node: Node) -> Graph | None:
 
 
 def _search(source: Any) -> Any:
-    queue, seen = deque([source]), set()
+    queue, seen = deque([source]), set[int]()
     while queue and len(seen) < _MOST_OBJECTS:
         item = queue.popleft()
         if hasattr(type(item), "run_as_node"):

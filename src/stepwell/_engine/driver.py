@@ -97,6 +97,18 @@ class Driver(ABC):
     async def breathe(self) -> None:  # noqa: B027
         """Let others run, if nodes that never wait have kept them from it."""
 
+    async def gather(
+        self, job: Callable[[Any], Coroutine[Any, Any, T]], items: Sequence[Any], limit: int | None
+    ) -> list[T]:
+        """Every job's result, in the order they finish."""
+        crew, results = self.crew(job, items, limit), list[T]()
+        try:
+            while len(results) < len(items):
+                results += await crew.wait(None, lambda: False)
+        finally:
+            await crew.stop()
+        return results
+
     async def read(self, backend: Backend, function: Callable[[], T]) -> T:
         return await self.offload(function) if backend.blocks else function()
 

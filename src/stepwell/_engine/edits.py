@@ -98,7 +98,7 @@ class _Editor:
 
     async def apply(self, updates: list[StateUpdate]) -> None:
         values, as_node, _ = updates[0]
-        special = {update.as_node for update in updates} & {END, "__input__", "__copy__"}
+        special = {str(update.as_node) for update in updates} & {END, "__input__", "__copy__"}
         if special and len(updates) > 1:
             raise InvalidUpdateError(
                 f"Cannot apply multiple updates when updating as {min(special)}"

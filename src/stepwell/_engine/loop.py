@@ -66,7 +66,7 @@ def _stop_if_asked(run: Run) -> None:
     while outer:
         if outer.halt and (outer is run or outer.halts_subgraphs):
             raise Halted
-        outer = outer.parent and outer.parent.run
+        outer = outer.parent.run if outer.parent else None
     # A subgraph that does not save as it goes would have to repeat its steps, so it finishes.
     if (reason := run.control.drain_reason) is not None and (
         run.parent is None or (run.recorder and run.durability != "exit")

@@ -196,7 +196,8 @@ def entry_task(run: Run, input: Any) -> tuple[Pending, Targets]:
         if plan.preparers:
             writes = prepare(plan, writes, run.config["configurable"].get("run_id"), True)
         arg = dict(writes) if plan.takes_dicts else dict(writes).get(ROOT)
-    payload = run.recorder and encode_payload(plan, run.recorder.codec, arg, entry.name, {})
+    recorder = run.recorder
+    payload = encode_payload(plan, recorder.codec, arg, entry.name, {}) if recorder else None
     return Pending(entry, arg, PendingTask(entry.name, payload)), targets
 
 

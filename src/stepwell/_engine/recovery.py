@@ -60,14 +60,7 @@ async def recover(
     async def resume(thread: ThreadRecord) -> Recovery | None:
         return await recover_thread(graph, driver, thread, config, context, max_tries)
 
-    results: list[Recovery | None] = []
-    crew = driver.crew(resume, threads, max_concurrency)
-    try:
-        while len(results) < len(threads):
-            results += await crew.wait(None, bool)
-    finally:
-        await crew.stop()
-    return [result for result in results if result]
+    return [result for result in await driver.gather(resume, threads, max_concurrency) if result]
 
 
 async def recover_thread(

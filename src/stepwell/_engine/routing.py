@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from stepwell._engine.driver import only_async_timeouts
 from stepwell._engine.plan import Branch, Join, Node, Pending, Plan
@@ -78,9 +78,9 @@ def _sent(run: Run, node: Node, send: Send, by_goto: bool, encoded: dict[int, by
         timeout = (timeout.run_timeout, timeout.idle_timeout, timeout.refresh_on)
     elif run.recorder is None:
         return Pending(node, send.arg, node.by_edge.stored)
-    payload = run.recorder and encode_payload(
-        run.plan, run.recorder.codec, send.arg, node.name, encoded
-    )
+    payload = None
+    if run.recorder:
+        payload = encode_payload(run.plan, run.recorder.codec, send.arg, node.name, encoded)
     return Pending(node, send.arg, PendingTask(node.name, payload, None, timeout, by_goto))
 
 
@@ -167,5 +167,5 @@ def load_waiting(plan: Plan, stored: list[Any]) -> Waiting:
             if join.target is plan.by_any_name.get(target)
         }
         for join in [j for j in joins if j.sources == current(sources)] or joins:
-            waiting[join] = cast(frozenset[str], join.sources & current(seen))
+            waiting[join] = join.sources & current(seen)
     return waiting

@@ -189,7 +189,8 @@ class Run:
         thread_id = merged["configurable"].get("thread_id")
         self.thread_id = None if thread_id is None else str(thread_id)
         run_id = self.naming.get("run_id") or merged["configurable"].get("run_id")
-        self.run_id: str | None = str(run_id) if run_id else self.parent and self.parent.run.run_id
+        run_id = run_id or (self.parent and self.parent.run.run_id)
+        self.run_id: str | None = str(run_id) if run_id else None
 
     def watch(self, sink: Sink) -> None:
         self.sinks = (*self.sinks, sink)
@@ -242,5 +243,5 @@ def _node_names(names: Any, graph: Graph) -> Collection[str]:
 
 def _coerce_context(schema: Any, context: Any) -> Any:
     if isinstance(context, dict) and (is_dataclass(schema) or hasattr(schema, "model_fields")):
-        return schema(**context)  # type: ignore[operator]
+        return schema(**context)
     return context

@@ -235,7 +235,7 @@ class Session:
             self.backend.submit(Commit(lease, (), lease.clock, None, None, True), self._committed)
 
     async def give_up(self, driver: Driver, summary: Summary | None) -> None:
-        """Release the lease and write no row. The error that led here matters more than a new one."""
+        """Release the lease and write no row. Never raises: an earlier error matters more."""
         if lease := self.lease:
             self.lease = None
             request = Commit(lease, (), lease.clock, summary, None, True)

@@ -91,11 +91,11 @@ class ThreadReader:
         encoded = current_encoding(plan, codec, checkpoint)
         values = decode_state(plan, codec, encoded, {}, self._trackers.read)
         tasks = due = view.tasks(hide_answered=is_head)
-        if is_head and (finished := dict(finished_records(checkpoint))):
-            if (merged := folded(plan, codec, checkpoint, values)) is not None:
-                values = merged
-                # A step whose tasks have all finished still has to end, so it must not look over.
-                due = [task for index, task in enumerate(tasks) if index not in finished] or tasks
+        finished = dict(finished_records(checkpoint)) if is_head else None
+        if finished and (merged := folded(plan, codec, checkpoint, values)) is not None:
+            values = merged
+            # A step whose tasks have all finished still has to end, so it must not look over.
+            due = [task for index, task in enumerate(tasks) if index not in finished] or tasks
         if cuts is not None:
             cuts = codec.decode(checkpoint.values[CUTS]) if CUTS in checkpoint.values else cuts
             tasks = [self._with_subgraph(view.graph, task, cuts) for task in tasks]

@@ -153,7 +153,8 @@ async def _attempt(scope: Scope, outcome: Outcome, values: Values) -> None:
 
 async def _perform(scope: Scope, outcome: Outcome, arg: Any, values: Values) -> Any:
     run, node = scope.run, outcome.node
-    plan, targets = run.plan, ()
+    plan = run.plan
+    targets: Targets = ()
     if node.action is None:
         result, writes = arg, writes_of(plan, arg, plan.channels, node.name)
     elif node.cache and run.cache is not None:

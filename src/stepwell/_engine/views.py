@@ -52,7 +52,7 @@ class View:
 
     def _entry(self, key: str) -> dict[str, Any]:
         data = self.checkpoint.values.get(key)
-        return {} if data is None else self.codec.decode(data)  # type: ignore[no-any-return]
+        return {} if data is None else self.codec.decode(data)
 
     def config(self, checkpoint_id: str | None) -> Any:
         if checkpoint_id is None:

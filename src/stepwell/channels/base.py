@@ -19,8 +19,9 @@ class BaseChannel:
     """Whether the key is emptied before each step's writes."""
     pure = True
     """Whether `merge` is known to leave its arguments unchanged."""
-    prepare: Callable[[Any, str | None], Any] | None = None
-    """Puts a write into its lasting form before it is saved."""
+    prepare: Callable[[Any, Any], Any] | None = None
+    """Puts a write into its lasting form before it is saved. For a graph's input the second
+    argument is `(key, run_id)`, and otherwise None."""
 
     __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
 

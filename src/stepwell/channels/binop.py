@@ -72,7 +72,7 @@ class BinaryOperatorAggregate(BaseChannel):
 
     __hash__ = BaseChannel.__hash__
 
-    def _prepare(self, write: Any, seed: str | None) -> Any:
+    def _prepare(self, write: Any, seed: Any) -> Any:
         assert self._prepare_value
         if _is_overwrite(write):
             return Overwrite(self._prepare_value(_overwritten(write), seed))

@@ -181,12 +181,7 @@ class Running(Settings):
                 return at, error, error
 
         limit = merge_configs(self.config, *configs[:1]).get("max_concurrency")
-        crew, ended = driver.crew(invoke, range(len(inputs)), limit), []
-        try:
-            while len(ended) < len(inputs):
-                ended += await crew.wait(None, bool)
-        finally:
-            await crew.stop()
+        ended = await driver.gather(invoke, range(len(inputs)), limit)
         ended.sort(key=lambda ending: ending[0])
         for _, _, error in () if return_exceptions else ended:
             if error:

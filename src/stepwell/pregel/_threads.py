@@ -23,7 +23,7 @@ _Supersteps = Sequence[Sequence[StateUpdate]]
 
 
 class ThreadAccess(Settings):
-    def _saver(self, config: Config | None = None) -> BaseCheckpointSaver:
+    def _saver(self, config: Config | None = None) -> BaseCheckpointSaver[Any]:
         scope = scope_in(config)
         for saver in (scope and scope.run.saver, self.checkpointer):
             if isinstance(saver, BaseCheckpointSaver):
@@ -64,7 +64,11 @@ class ThreadAccess(Settings):
     ) -> AsyncIterator[StateSnapshot]:
         history = self.get_state_history(config, filter=filter, before=before, limit=limit)
         backend, size = self._saver(config).backend, 2
-        while page := await async_driver().read(backend, partial(list, islice(history, size))):
+
+        def next_page() -> list[StateSnapshot]:
+            return list(islice(history, size))
+
+        while page := await async_driver().read(backend, next_page):
             for snapshot in page:
                 yield snapshot
             size = min(size * 2, 32)
