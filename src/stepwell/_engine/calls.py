@@ -32,6 +32,11 @@ _first_call = threading.Lock()
 class Call:
     """`key` names the call in place of its position. A `quiet` one is not streamed or traced."""
 
+    is_whole_task = False
+    """Its result is about to be saved as its node's, so it needs no commit or thread of its own."""
+    blocks_caller = False
+    """The caller waits with `.result()`, so the call cannot run on the caller's event loop."""
+
     def __init__(
         self,
         *,
@@ -105,7 +110,8 @@ def start_call(scope: Scope, call: Call, args: Sequence[Any], kwargs: dict[str, 
     asyncio = sys.modules.get("asyncio")
     is_async_only = call.action.func is None
     started: Started
-    if asyncio and asyncio._get_running_loop() and (run.driver.is_async or is_async_only):
+    on_loop = asyncio and asyncio._get_running_loop() and not call.blocks_caller
+    if on_loop and (run.driver.is_async or is_async_only):
         from stepwell._engine.aio_calls import LoopCall
 
         started = LoopCall(work, calls)
@@ -113,6 +119,8 @@ def start_call(scope: Scope, call: Call, args: Sequence[Any], kwargs: dict[str, 
         raise TypeError(
             f"Task {call.name!r} is async, so it needs an async run: use ainvoke() or astream()."
         )
+    elif call.is_whole_task:
+        started = ThreadCall(work, None, may_run_inline=True)
     else:
         started = ThreadCall(work, run.driver if is_async_only else None, calls.limit is None)
         calls.lane.add((started.work,))
@@ -145,13 +153,14 @@ async def _run_call(
             result = await policies.retrying(scope, driver, call.retry, attempt)
             if entry:
                 await entry.set(result)
-        kept = await _remember(scope, driver, result, attempts)
+        kept = result if call.is_whole_task else await _remember(scope, driver, result, attempts)
     except GraphBubbleUp as signal:
         if is_shown and isinstance(signal, GraphInterrupt):
             chunks.task_result(scope, (), None, signal.args[0])
         raise
     except Exception as error:
-        await _remember_failure(scope, driver, error, attempts)
+        if not call.is_whole_task:
+            await _remember_failure(scope, driver, error, attempts)
         if is_shown:
             chunks.task_result(scope, (), error)
         raise
