@@ -1,10 +1,18 @@
 """Type variables for annotating graphs."""
 
-from typing import TypeVar
-
-from stepwell._runtime import ContextT
+from typing import TYPE_CHECKING, TypeVar
 
 __all__ = ["ContextT", "InputT", "NodeInputT", "OutputT", "StateT"]
+
+if TYPE_CHECKING:
+    from stepwell._runtime import ContextT
+else:
+    try:  # LangChain's generic classes list it after parameters that have defaults.
+        import typing_extensions
+
+        ContextT = typing_extensions.TypeVar("ContextT", default=None)
+    except ImportError:
+        from stepwell._runtime import ContextT
 
 StateT = TypeVar("StateT")
 InputT = TypeVar("InputT")
