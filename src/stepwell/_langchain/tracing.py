@@ -1,0 +1,152 @@
+"""Report a graph, its tasks and its routers to LangChain's callbacks, as nested chain runs."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.callbacks import (
+    AsyncCallbackManager,
+    BaseCallbackManager,
+    CallbackManager,
+    CallbackManagerForChainRun,
+)
+from langchain_core.runnables.config import set_config_context, var_child_runnable_config
+from langchain_core.tracers.langchain import LangChainTracer
+
+from stepwell._engine.observer import Proceed
+from stepwell._langchain import messages
+from stepwell._langchain.handlers import TaskHandler, handlers_for
+from stepwell._langchain.observer import Streaming
+from stepwell._values import TracePolicy
+from stepwell.constants import START, TAG_HIDDEN
+
+if TYPE_CHECKING:
+    from stepwell._engine.run import Run
+    from stepwell._engine.scope import Scope
+
+_log = logging.getLogger("stepwell")
+_AS_IS = TracePolicy()
+
+
+class Tracing(Streaming):
+    def __init__(self, manager: BaseCallbackManager) -> None:
+        self._manager = manager
+        """Of the graph's own chain run until that has started, and then of its tasks."""
+        self._has_langsmith = any(isinstance(h, LangChainTracer) for h in manager.handlers)
+        self._taps = [h for h in manager.inheritable_handlers if hasattr(h, "tap_output_aiter")]
+
+    def enter(self, scope: Scope) -> None:
+        config: Any = scope.config
+        var_child_runnable_config.set(config)
+        if self._has_langsmith:  # Its own variables make `@traceable` functions nest here.
+            with set_config_context(config) as context:
+                for variable, value in context.items():
+                    variable.set(value)
+
+    async def around_run(self, run: Run, input: Any, proceed: Proceed) -> Any:
+        manager = _derive(run, self._manager)
+        manager.tags = list(self._manager.tags)
+        if "ls_integration" not in manager.metadata:  # Tracers know a graph by this.
+            manager.add_metadata({"ls_integration": "langgraph"})
+        name = run.naming.get("run_name") or run.graph.name
+        chain = await _done(
+            manager.on_chain_start(None, input, run.naming.get("run_id"), name=name)
+        )
+        self._manager = chain.get_child()
+        return await _report(chain, partial(super().around_run, run, input, proceed))
+
+    async def around_task(self, scope: Scope, input: Any, proceed: Proceed) -> Any:
+        messages.mark_seen(scope, input)
+        config, node = scope.config, scope.pending.node
+        policy = _AS_IS if scope.caller else node.trace_policy or _AS_IS
+        manager = _derive(scope.run, config["callbacks"] if scope.caller else self._manager)
+        manager.add_metadata(config["metadata"])
+        manager.tags.insert(0, "seq:step:1" if scope.caller else f"graph:step:{scope.step}")
+        if node.name == START:
+            if not node.branches:
+                return await proceed()
+            manager.add_tags([TAG_HIDDEN])
+        if scope.caller:
+            input = {"args": input[0], **input[1]} if input[0] else input[1]
+        shown = _processed(policy.process_inputs, input)
+        chain = await _done(manager.on_chain_start(None, shown, name=scope.name))
+        config["callbacks"] = children = chain.get_child("seq:step:1")
+        for handler in handlers_for(scope):
+            children.add_handler(handler)
+        return await _report(chain, proceed, policy.process_outputs, self._taps)
+
+    async def around_router(self, scope: Scope, name: str, input: Any, proceed: Proceed) -> Any:
+        source = next(b.action.source for b in scope.pending.node.branches if b.name == name)
+        if not getattr(source, "trace", not hasattr(source, "invoke")):
+            return await proceed()  # A Runnable reports its own run, or has asked for none.
+        outer = scope.config
+        manager = _derive(scope.run, outer["callbacks"])
+        manager.tags.insert(0, "seq:step:3")
+        chain = await _done(manager.on_chain_start(None, input, name=name))
+        children = chain.get_child()
+        for handler in handlers_for(scope):
+            children.add_handler(handler)
+        scope.config = {**outer, "callbacks": children}
+        try:
+            return await _report(chain, proceed)
+        finally:
+            scope.config = outer
+
+
+def _derive(run: Run, parent: BaseCallbackManager) -> Any:
+    """A manager like `parent`, of the kind that the run's driver can use."""
+    may_wait = run.driver.is_async and asyncio._get_running_loop()  # A sync call has a thread.
+    kind = AsyncCallbackManager if may_wait else CallbackManager
+    return kind(
+        [h for h in parent.handlers if not isinstance(h, TaskHandler)],
+        [h for h in parent.inheritable_handlers if not isinstance(h, TaskHandler)],
+        parent.parent_run_id,
+        tags=list(parent.inheritable_tags),
+        inheritable_tags=list(parent.inheritable_tags),
+        metadata=dict(parent.metadata),
+        inheritable_metadata=dict(parent.inheritable_metadata),
+    )
+
+
+async def _done(reply: Any) -> Any:
+    """The result of a manager's method, which only the async managers make one wait for."""
+    return await reply if hasattr(reply, "__await__") else reply
+
+
+async def _report(
+    chain: Any,
+    work: Proceed,
+    process: Callable[[Any], Any] | None = None,
+    taps: Any = (),
+) -> Any:
+    try:
+        result = await work()
+    except BaseException as error:
+        await _done(chain.on_chain_error(error))
+        raise
+    shown = _processed(process, result)
+    # `astream_events` makes its `on_chain_stream` events from what passes through a tap.
+    for handler in taps:
+        if isinstance(chain, CallbackManagerForChainRun):
+            list(handler.tap_output_iter(chain.run_id, iter([shown])))
+        else:
+            async for _ in handler.tap_output_aiter(chain.run_id, _just(shown)):
+                pass
+    await _done(chain.on_chain_end(shown))
+    return result
+
+
+async def _just(value: Any) -> AsyncIterator[Any]:
+    yield value
+
+
+def _processed(process: Callable[[Any], Any] | None, payload: Any) -> Any:
+    try:
+        return process(payload) if process else payload
+    except Exception:  # It may be there to hide secrets, so a broken one shows nothing.
+        _log.exception("A TracePolicy processor failed; the payload is left out of the trace")
+        return {}
