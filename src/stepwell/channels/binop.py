@@ -58,6 +58,7 @@ class BinaryOperatorAggregate(BaseChannel):
         self.operator = operator
         built_in = next((batch for known, batch in _IN_ONE_PASS.items() if known is operator), None)
         self.batch = built_in or getattr(operator, "batch", None)
+        self._prefers_batch = self.batch is not built_in
         self.pure = bool(built_in) or operator in (max, min) or getattr(operator, "pure", False)
         self._prepare_value = getattr(operator, "prepare", None)
         if self._prepare_value:
@@ -93,7 +94,7 @@ class BinaryOperatorAggregate(BaseChannel):
                         f"At key '{key}': Can receive only one Overwrite value per super-step."
                     )
                 return _overwritten(write)
-        if len(writes) == 1 and current is not MISSING:
+        if len(writes) == 1 and current is not MISSING and not self._prefers_batch:
             return self.operator(current, writes[0])
         if current is MISSING:
             current, *writes = writes
