@@ -22,10 +22,12 @@ from stepwell._values import (
     default_retry_on,
     omit_payload,
 )
-from stepwell.checkpoint.base import BaseCheckpointSaver
 
 if TYPE_CHECKING:
     from stepwell._stream_parts import *  # noqa: F403
+    from stepwell.checkpoint.base import BaseCheckpointSaver
+
+    Checkpointer: TypeAlias = BaseCheckpointSaver[Any] | bool | None
 
 __all__ = [
     "All",
@@ -52,7 +54,6 @@ __all__ = [
 ]
 
 All: TypeAlias = Literal["*"]
-Checkpointer: TypeAlias = BaseCheckpointSaver | bool | None  # type: ignore[type-arg]
 Durability: TypeAlias = Literal["sync", "async", "exit"]
 StreamMode: TypeAlias = Literal[
     "values", "updates", "checkpoints", "tasks", "debug", "messages", "custom", "tools"
@@ -60,7 +61,11 @@ StreamMode: TypeAlias = Literal[
 
 
 def __getattr__(name: str) -> Any:
-    # The shapes of chunks matter only to type checkers, so they are built on first use.
+    # These are only for annotations, so what they need is loaded on first use.
+    if name == "Checkpointer":
+        from stepwell.checkpoint.base import BaseCheckpointSaver
+
+        return BaseCheckpointSaver | bool | None
     from stepwell import _stream_parts
 
     if name in _stream_parts.__all__:

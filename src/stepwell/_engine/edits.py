@@ -11,9 +11,9 @@ from stepwell._engine import branching, routing
 from stepwell._engine.branching import Place, afresh, branch_off, carried, cut_since
 from stepwell._engine.configs import checkpoint_config
 from stepwell._engine.driver import Driver
+from stepwell._engine.entering import entry_task
 from stepwell._engine.lifecycle import abort
 from stepwell._engine.loop import writes_in
-from stepwell._engine.opening import entry_task
 from stepwell._engine.outcome import Outcome
 from stepwell._engine.plan import Graph, Node, Pending
 from stepwell._engine.questions import open_questions

@@ -5,12 +5,14 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from stepwell._engine.entering import take_input
 from stepwell._engine.loop import run_steps
 from stepwell._engine.observer import around, observers_for
-from stepwell._engine.opening import open_run
 from stepwell._engine.questions import open_questions
 from stepwell._engine.run import Run
-from stepwell.errors import GraphBubbleUp, ParentCommand
+from stepwell._engine.state import complete
+from stepwell._values import Command
+from stepwell.errors import GraphBubbleUp, InvalidUpdateError, ParentCommand
 
 
 async def run_graph(run: Run, input: Any) -> Any:
@@ -25,7 +27,7 @@ async def run_graph(run: Run, input: Any) -> Any:
 
 async def _run(run: Run, input: Any) -> Any:
     try:
-        await open_run(run, input)
+        await _open(run, input)
         run.is_opening = False
         await run_steps(run)
         return run.result()
@@ -46,6 +48,22 @@ async def _run(run: Run, input: Any) -> Any:
             # The next run can take over the objects that nobody refers to any more.
             recorder.trackers.release()
             run.values = {}
+
+
+async def _open(run: Run, input: Any) -> None:
+    if isinstance(input, Command) and input.graph is not None:
+        raise InvalidUpdateError("There is no parent graph for an input Command to go to")
+    if run.saver is True and run.parent is None:
+        raise RuntimeError("checkpointer=True cannot be used for root graphs.")
+    is_saved = run.parent.run.recorder if run.parent else run.saver not in (None, False)
+    if is_saved and run.graph.checkpointer is not False:
+        from stepwell._engine import opening  # Brings in the codec and the storage format.
+
+        return await (opening.open_subgraph if run.parent else opening.open_thread)(run, input)
+    if isinstance(input, Command) and input.has_answer:
+        raise RuntimeError("Cannot use Command(resume=...) without checkpointer")
+    run.values = complete(run.plan, {})
+    await take_input(run, input)
 
 
 async def abort(run: Run, error: BaseException) -> None:

@@ -1,4 +1,4 @@
-"""How a run begins: with new input, by resuming, or by replaying from an earlier checkpoint."""
+"""How a saved run begins: with new input, by resuming, or by replaying an earlier checkpoint."""
 
 from __future__ import annotations
 
@@ -7,49 +7,29 @@ from typing import Any
 
 from stepwell._engine import branching, chunks, questions, routing
 from stepwell._engine.branching import afresh, branch_off, carried, cut_since, restore
-from stepwell._engine.loop import advance, stop_short
-from stepwell._engine.plan import Pending
+from stepwell._engine.entering import begin, set_limit, take_input
 from stepwell._engine.recorder import Recorder
 from stepwell._engine.replay import fork_enclosing, load_checkpoint
-from stepwell._engine.results import Targets, as_targets, prepare, writes_of
+from stepwell._engine.results import as_targets, prepare, writes_of
 from stepwell._engine.run import Run
 from stepwell._engine.session import Session
-from stepwell._engine.state import complete, detach, encode_payload, merge, rejected_key
-from stepwell._engine.tasks import earlier_record, execute
+from stepwell._engine.state import detach, merge
+from stepwell._engine.tasks import earlier_record
 from stepwell._storage import history
-from stepwell._storage.records import CALLER, Answer, Checkpoint, PendingTask
-from stepwell._values import ROOT, Command
-from stepwell.errors import EmptyInputError, InvalidUpdateError
-
-_WORTH_BORROWING = 512
-"""The bytes of input from which a subgraph stores it as changes to its parent's state."""
+from stepwell._storage.records import CALLER, Answer, Checkpoint
+from stepwell._values import Command
+from stepwell.errors import EmptyInputError
 
 
 class NothingToRecover(Exception):
     """Another process has dealt with the thread since it was listed."""
 
 
-async def open_run(run: Run, input: Any) -> None:
-    if isinstance(input, Command) and input.graph is not None:
-        raise InvalidUpdateError("There is no parent graph for an input Command to go to")
-    if run.parent:
-        if run.parent.run.recorder and run.graph.checkpointer is not False:
-            return await _open_subgraph(run, input)
-    elif run.saver is True:
-        raise RuntimeError("checkpointer=True cannot be used for root graphs.")
-    elif run.saver is not None and run.saver is not False:
-        return await _open_thread(run, input)
-    if isinstance(input, Command) and input.has_answer:
-        raise RuntimeError("Cannot use Command(resume=...) without checkpointer")
-    run.values = complete(run.plan, {})
-    await _take_input(run, input)
-
-
 def _is_new(input: Any) -> bool:
     return input is not None and not isinstance(input, Command)
 
 
-async def _open_thread(run: Run, input: Any) -> None:
+async def open_thread(run: Run, input: Any) -> None:
     configurable, tries = run.config["configurable"], run.options.recovery_tries
     session = run.session = Session(run.saver, configurable, run.driver)
     recorder = run.recorder = Recorder(run, session)
@@ -79,7 +59,7 @@ async def _open_thread(run: Run, input: Any) -> None:
         _abandon_step(recorder, start)
     else:
         cut_since(recorder, start.id)
-    await _take_input(run, input)
+    await take_input(run, input)
 
 
 async def _check_recovery(recorder: Recorder, head: Checkpoint | None, tries: int) -> None:
@@ -132,7 +112,7 @@ def _abandon_step(recorder: Recorder, checkpoint: Checkpoint) -> None:
         recorder.record_waiting()
 
 
-async def _open_subgraph(run: Run, input: Any) -> None:
+async def open_subgraph(run: Run, input: Any) -> None:
     session, parent = run.session, run.parent
     assert session and parent and parent.run.recorder
     if parent.in_transaction:
@@ -156,7 +136,7 @@ async def _open_subgraph(run: Run, input: Any) -> None:
         return await _resume(recorder, None if is_own else input, not was_shown)
     if found and is_newest:
         _abandon_step(recorder, found)
-    await _take_input(run, input)
+    await take_input(run, input)
 
 
 async def _kept_state(recorder: Recorder) -> tuple[Checkpoint | None, bool]:
@@ -178,75 +158,12 @@ async def _kept_state(recorder: Recorder) -> tuple[Checkpoint | None, bool]:
     return None, True
 
 
-def _set_limit(run: Run) -> None:
-    run.stop = run.step + run.config["recursion_limit"] + 1
-
-
-def entry_task(run: Run, input: Any) -> tuple[Pending, Targets]:
-    """The task that takes `input` in, and the `goto` of an input Command."""
-    plan, targets, arg = run.plan, (), input
-    entry = plan.entry
-    if input is None or (entry.action and isinstance(input, Command)):
-        raise EmptyInputError(f"Received no input for {entry.name}, and there is nothing to resume")
-    if entry.action is None:
-        keys: Any = plan.input.keys
-        if isinstance(input, Command):
-            input, keys, targets = input.update, plan.channels, as_targets(input.goto)  # type: ignore[assignment]
-        writes = writes_of(plan, input, keys, entry.name)
-        if plan.preparers:
-            writes = prepare(plan, writes, run.config["configurable"].get("run_id"), True)
-        arg = dict(writes) if plan.takes_dicts else dict(writes).get(ROOT)
-    recorder = run.recorder
-    payload = encode_payload(plan, recorder.codec, arg, entry.name, {}) if recorder else None
-    return Pending(entry, arg, PendingTask(entry.name, payload)), targets
-
-
-async def _take_input(run: Run, input: Any) -> None:
-    _set_limit(run)
-    task, targets = entry_task(run, input)
-    run.tasks, recorder = [task], run.recorder
-    if recorder is None:
-        run.step += 1
-    else:
-        borrowing = None
-        if run.parent and run.parent.run.recorder and recorder.saved is None:
-            size = sum(len(data) for _, data in task.stored.payload or ())
-            borrowing = run.parent.run.recorder.saved if size >= _WORTH_BORROWING else None
-        writers = run.checkpoint.writers if run.checkpoint else ()
-        recorder.add("input", [task.stored], writers, borrowing=borrowing)
-        run.held_chunk = chunks.checkpoint_chunk(run) if run.modes else None
-    if task.node.action:
-        return await _begin(run)
-    # The input and the step that applies it share a commit, so a rejected input leaves no trace.
-    outcome = await execute(run, 0)
-    if outcome.status == "done":
-        if targets:
-            outcome.routes = [*outcome.routes, *routing.resolve(run, targets, task.node.name, True)]
-        return await advance(run, [outcome])
-    if outcome.error and (targets or rejected_key(outcome.error)):
-        raise outcome.error
-    run.is_opening = False
-    await stop_short(run, [outcome])
-    run.tasks = ()
-
-
-async def _begin(run: Run) -> None:
-    run.is_opening = False
-    if recorder := run.recorder:
-        if not run.tasks or run.at_breakpoint:
-            await recorder.close(recorder.summary("interrupted" if run.tasks else "idle"))
-        elif recorder.staged or run.parent is None:
-            await recorder.commit(recorder.summary("busy"))
-    chunks.checkpoint_reached(run, run.held_chunk)
-    run.held_chunk = None
-
-
 async def _resume(
     recorder: Recorder, command: Command[Any] | None, honours_breakpoint: bool = False
 ) -> None:
     run = recorder.run
     assert run.checkpoint
-    _set_limit(run)
+    set_limit(run)
     answers = [] if run.parent else questions.expire(run.checkpoint)
     if command is not None:
         if command.has_answer:
@@ -261,7 +178,7 @@ async def _resume(
     if honours_breakpoint or run.options.honours_breakpoint:
         run.at_breakpoint = any(pending.node.name in run.before for pending in run.tasks)
     run.has_output = True
-    await _begin(run)
+    await begin(run)
     if run.modes:
         chunks.state_shown(run)
         chunks.checkpoint_reached(run, chunks.checkpoint_chunk(run))

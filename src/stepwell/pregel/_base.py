@@ -8,7 +8,6 @@ from typing import Any
 
 from stepwell._engine.plan import Plan
 from stepwell._values import Config
-from stepwell.checkpoint.base import BaseCheckpointSaver
 
 DEFAULT_NAME = "LangGraph"
 """Programs and traces match on it."""
@@ -51,7 +50,7 @@ class Settings:
 
     @checkpointer.setter
     def checkpointer(self, saver: Any) -> None:
-        if saver is not None and not isinstance(saver, bool | BaseCheckpointSaver):
+        if saver is not None and not isinstance(saver, bool) and not _is_saver(saver):
             kind = type(saver)
             raise TypeError(
                 f"Invalid checkpointer provided: {kind.__module__}.{kind.__qualname__}. Use True, "
@@ -79,3 +78,9 @@ class Settings:
     @property
     def stream_channels(self) -> str | list[str]:
         return self.plan.everything.single or list(self.plan.everything.keys)
+
+
+def _is_saver(candidate: object) -> bool:
+    from stepwell.checkpoint.base import BaseCheckpointSaver  # Graphs with none never load it.
+
+    return isinstance(candidate, BaseCheckpointSaver)

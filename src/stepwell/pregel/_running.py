@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from stepwell._engine.configs import merge_configs
 from stepwell._engine.driver import BLOCKING, Driver, async_driver, finish
 from stepwell._engine.lifecycle import run_graph
 from stepwell._engine.outcome import trim_traceback
 from stepwell._engine.plan import Reader
-from stepwell._engine.pump import Pump
 from stepwell._engine.run import Options, Run
 from stepwell._engine.scope import Scope
 from stepwell._engine.sinks import Printer, Sink, with_interrupts
 from stepwell._runtime import RunControl
 from stepwell._values import Config, GraphOutput
 from stepwell.pregel._base import Settings
+
+if TYPE_CHECKING:
+    from stepwell._engine.pump import Pump
 
 _DEFAULTS = Options()
 _Configs = Config | Sequence[Config] | None
@@ -70,12 +72,12 @@ class Running(Settings):
         self, input: Any, config: Config | None = None, **kwargs: Unpack[RunArguments]
     ) -> Iterator[Any]:
         """Run the graph as its chunks are read. Closing the stream leaves the thread resumable."""
-        return Pump(self._streamed(input, config, kwargs)).read()
+        return self._pump(input, config, kwargs).read()
 
     def astream(
         self, input: Any, config: Config | None = None, **kwargs: Unpack[RunArguments]
     ) -> AsyncIterator[Any]:
-        return Pump(self._streamed(input, config, kwargs)).aread()
+        return self._pump(input, config, kwargs).aread()
 
     def batch(
         self,
@@ -140,7 +142,9 @@ class Running(Settings):
                 raise ValueError(f"Key {key} not in channels")
         return reader
 
-    def _streamed(self, input: Any, config: Config | None, kwargs: RunArguments) -> Any:
+    def _pump(self, input: Any, config: Config | None, kwargs: RunArguments) -> Pump:
+        from stepwell._engine import pump
+
         mode = kwargs.get("stream_mode")
         version, subgraphs = kwargs.get("version", "v1"), kwargs.get("subgraphs", False)
 
@@ -158,7 +162,7 @@ class Running(Settings):
             run.sink = sink
             return run, None
 
-        return start
+        return pump.Pump(start)
 
     async def _batch(
         self,

@@ -11,12 +11,12 @@ from stepwell._engine.configs import merge_configs
 from stepwell._engine.driver import BLOCKING, Driver, async_driver, finish
 from stepwell._engine.scope import scope_in
 from stepwell._values import Config, StateSnapshot, StateUpdate
-from stepwell.checkpoint.base import BaseCheckpointSaver
 from stepwell.pregel._base import Settings
 
 if TYPE_CHECKING:
     from stepwell._engine.recovery import Recovery, ThreadProblem
     from stepwell._engine.snapshots import ThreadReader
+    from stepwell.checkpoint.base import BaseCheckpointSaver
 
 _PerThread = Config | Callable[[str], Config] | None
 _Supersteps = Sequence[Sequence[StateUpdate]]
@@ -26,8 +26,8 @@ class ThreadAccess(Settings):
     def _saver(self, config: Config | None = None) -> BaseCheckpointSaver[Any]:
         scope = scope_in(config)
         for saver in (scope and scope.run.saver, self.checkpointer):
-            if isinstance(saver, BaseCheckpointSaver):
-                return saver
+            if saver is not None and not isinstance(saver, bool):
+                return saver  # type: ignore[no-any-return]
         raise ValueError("No checkpointer set: use compile(checkpointer=...) to keep threads.")
 
     def _reader(self, config: Config) -> ThreadReader:
