@@ -89,6 +89,11 @@ def test_a_file_that_is_not_a_database(tmp_path):
         SqliteSaver(tmp_path / "a.db").setup()
 
 
+def test_a_url_is_not_a_path():
+    with pytest.raises(ValueError, match="not a URL"):
+        SqliteSaver("sqlite:///threads.db")
+
+
 def test_setup_can_be_raced(target):
     def set_up(_):
         with open_saver(target) as saver:
@@ -121,6 +126,7 @@ def test_a_thread_in_langgraphs_tables_does_not_look_empty(target):
             lambda: graph.invoke({"log": []}, config()),
             lambda: list(graph.get_state_history(config())),
             lambda: list(saver.list(config())),
+            lambda: saver.delete_thread("t"),
         ):
             with pytest.raises(FormatVersionError, match="stepwell import"):
                 ask()

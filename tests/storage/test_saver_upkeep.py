@@ -106,6 +106,8 @@ def test_a_copy_goes_its_own_way(any_saver):
     any_saver.copy_thread("t", "copy")
     with pytest.raises(ValueError, match="already exists"):
         any_saver.copy_thread("t", "copy")
+    with pytest.raises(ValueError, match="does not exist"):
+        any_saver.copy_thread("absent", "other")
     with pytest.raises(ThreadAccessError):
         log_of(graph, "copy")
     result = graph.invoke(Command(resume="no"), config("copy", thread_owner="ann"))

@@ -215,7 +215,8 @@ class Committer:
         except Exception:
             self.run([Commit(lease, (), 0, release=True)])
             raise
-        self.heartbeat.start()
+        if self._database.blocks:  # No other process can see a database in memory.
+            self.heartbeat.start()
         return Granted(lease, rows)
 
     def _standing(self, thread_id: str, found: Found) -> Standing:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, Final
+from typing import Any, Final, get_args
 
-from stepwell._storage.backend import ANYONE, ThreadFilter, ThreadRecord
+from stepwell._storage.backend import ANYONE, Status, ThreadFilter, ThreadRecord
 from stepwell._storage.database import Database
 from stepwell._storage.leases import Standing, is_live
 from stepwell._storage.sealing import Sealer
@@ -54,8 +54,12 @@ class Listing:
         return ThreadRecord(thread_id, owner, status, summary, standing.metadata, updated_at)
 
     def _conditions(self, where: ThreadFilter) -> Iterator[Condition]:
-        yield "updated_at IS NOT NULL", ()
-        if (statuses := where.stored_statuses()) is not None:
+        statuses = where.stored_statuses()
+        if statuses is None and where.owner is ANYONE and self._database.dialect == "sqlite":
+            statuses = list(get_args(Status))  # Lets it use the status index for the order.
+        if statuses is None:
+            yield "updated_at IS NOT NULL", ()
+        else:
             yield f"status IN ({_marks(statuses)})", statuses
         if where.owner is None:
             yield "owner IS NULL", ()

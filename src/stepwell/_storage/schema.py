@@ -42,7 +42,6 @@ def migrations(dialect: str) -> Migrations:
             for title, columns in (
                 ("status", "status, updated_at, thread_id"),
                 ("owner", "owner, updated_at, thread_id"),
-                ("time", "updated_at, thread_id"),
                 ("wake", "wake_at"),
             )
         ),
@@ -61,9 +60,9 @@ def migrations(dialect: str) -> Migrations:
             tag BYTEA NOT NULL,
             PRIMARY KEY (thread_id, tag)
         ) {clustered}""",
-        "CREATE INDEX stepwell_tags_by_tag ON @tags (tag, thread_id)",
+        "CREATE INDEX stepwell_tags_by_tag ON @tags (tag)",
     ]
-    return [[*first, _APPLY] if postgres else first]
+    return [[*first, *_POSTGRES_ONLY] if postgres else first]
 
 
 # What `writes.apply` does statement by statement, as one call. A function keeps its plans even
@@ -74,7 +73,8 @@ RETURNS TABLE (
     asked bigint, found_token bigint, found_owner text, found_holder text, expired boolean,
     found_recoveries integer, found_standing bytea, has_rows boolean
 )
-LANGUAGE plpgsql SET enable_seqscan = off SET jit = off AS $body$
+LANGUAGE plpgsql SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $body$
 DECLARE
     c record;
     refused bigint[] = '{}';
@@ -138,3 +138,16 @@ BEGIN
 END
 $body$
 """
+
+_POSTGRES_ONLY: Final = (
+    _APPLY,
+    # SQLite merges the ranges of the status index instead, and so writes a page less.
+    "CREATE INDEX stepwell_threads_by_time ON @threads (updated_at, thread_id)"
+    " WHERE updated_at IS NOT NULL",
+    # The default compression is slow enough to show in every large read. LZ4 is a build option.
+    """DO $body$ BEGIN
+        EXECUTE $sql$ ALTER TABLE @rows ALTER data SET COMPRESSION lz4 $sql$;
+    EXCEPTION WHEN feature_not_supported OR syntax_error THEN
+        ALTER TABLE @rows ALTER data SET STORAGE EXTERNAL;
+    END $body$""",
+)

@@ -27,7 +27,7 @@ _WRITER_SETTINGS: Final = (
     "synchronous = FULL",
     "fullfsync = ON",  # On macOS a plain fsync leaves the data in the drive's cache.
     "secure_delete = ON",
-    "wal_autocheckpoint = 200",  # Overwriting a short log syncs faster than extending a long one.
+    "wal_autocheckpoint = 500",  # Overwriting a short log syncs faster than extending a long one.
     "journal_size_limit = 16777216",
 )
 
@@ -280,6 +280,8 @@ def open_sqlite(target: Any, *, read_only: bool = False) -> SqliteDatabase:
     if isinstance(target, str | os.PathLike):
         if (name := os.fspath(target)) in (":memory:", ""):
             return _in_memory(_Session(_private_memory()))
+        if "://" in name:  # Not quoted back, since it may hold a password.
+            raise ValueError("SQLite takes a file path, not a URL.")
         return _in_file(name, read_only)
     if hasattr(target, "_connector"):
         # aiosqlite may not be connected yet, and answers only on an event loop.

@@ -67,7 +67,7 @@ def copy(backend: Backend, source: str, target: str, decode: Callable[[bytes], A
             return False
         found = next(backend.threads(ThreadFilter(thread_id=source)), None)
         if found is None:
-            return True
+            raise ValueError(f"Cannot copy thread {source!r}: it does not exist.")
         with _leased(backend, Claim(target, found.owner)) as lease:
             if lease is None or lease.summary is not None:
                 raise ValueError(f"Cannot copy to thread {target!r}: it already exists.")

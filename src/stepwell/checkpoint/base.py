@@ -167,7 +167,9 @@ class BaseCheckpointSaver(Generic[V]):
 
     def delete_thread(self, thread_id: str) -> None:
         """Erase a thread. A run that is under way on it stops at its next commit."""
-        self.backend.delete([_thread_name(thread_id)])
+        name = _thread_name(thread_id)
+        if not self.backend.delete([name]):
+            self.backend.namespaces(name)  # Raises if the thread lives on in LangGraph's tables.
 
     def delete_owner(self, owner: str) -> int:
         """Erase every thread of a `thread_owner`, and count them."""
