@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from stepwell.store.base import BaseStore
@@ -45,13 +45,20 @@ class ExecutionInfo:
         return replace(self, **overrides)
 
 
+class BaseUser(Protocol):
+    """Whoever `configurable["langgraph_auth_user"]` holds."""
+
+    @property
+    def identity(self) -> str: ...
+
+
 @dataclass(frozen=True, slots=True)
 class ServerInfo:
     """Who serves the graph and to whom, as the caller's `configurable` tells it."""
 
     assistant_id: str
     graph_id: str
-    user: Any = None
+    user: BaseUser | None = None
 
 
 def _write_nothing(_chunk: Any) -> None:

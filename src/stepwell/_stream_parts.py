@@ -1,8 +1,11 @@
 """The shapes of the chunks that `stream(..., version="v2")` gives."""
 
-from typing import Any, Generic, Literal, NotRequired, TypeAlias, TypedDict, TypeVar
+from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
+
+from typing_extensions import TypeAliasType
 
 from stepwell._values import Config, Interrupt
+from stepwell.typing import OutputT, StateT
 
 __all__ = [
     "CheckpointPayload",
@@ -16,12 +19,14 @@ __all__ = [
     "TaskPayload",
     "TaskResultPayload",
     "TasksStreamPart",
+    "ToolsPayload",
     "ToolsStreamPart",
     "UpdatesStreamPart",
     "ValuesStreamPart",
 ]
 
 T = TypeVar("T")
+ToolsPayload = dict[str, Any]
 
 
 class TaskPayload(TypedDict):
@@ -92,7 +97,7 @@ class CustomStreamPart(_Part):
 
 class ToolsStreamPart(_Part):
     type: Literal["tools"]
-    data: dict[str, Any]
+    data: ToolsPayload
 
 
 class CheckpointStreamPart(_Part, Generic[T]):
@@ -110,13 +115,15 @@ class DebugStreamPart(_Part):
     data: DebugPayload
 
 
-StreamPart: TypeAlias = (
-    ValuesStreamPart[Any]
+StreamPart = TypeAliasType(
+    "StreamPart",
+    ValuesStreamPart[OutputT]
     | UpdatesStreamPart
     | MessagesStreamPart
     | CustomStreamPart
     | ToolsStreamPart
-    | CheckpointStreamPart[Any]
+    | CheckpointStreamPart[StateT]
     | TasksStreamPart
-    | DebugStreamPart
+    | DebugStreamPart,
+    type_params=(StateT, OutputT),
 )

@@ -5,6 +5,7 @@ from typing import Any, overload
 from stepwell._engine.scope import require_scope
 from stepwell._runtime import (
     DEFAULT_RUNTIME,
+    BaseUser,
     ContextT,
     ExecutionInfo,
     RunControl,
@@ -12,7 +13,15 @@ from stepwell._runtime import (
     ServerInfo,
 )
 
-__all__ = ["DEFAULT_RUNTIME", "ExecutionInfo", "RunControl", "Runtime", "ServerInfo", "get_runtime"]
+__all__ = [
+    "DEFAULT_RUNTIME",
+    "BaseUser",
+    "ExecutionInfo",
+    "RunControl",
+    "Runtime",
+    "ServerInfo",
+    "get_runtime",
+]
 
 
 @overload

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from stepwell._engine.questions import interrupt, sleep
+from stepwell._internal._left_out import left_out
 from stepwell._runtime import StreamWriter
 from stepwell._values import (
     CachePolicy,
@@ -48,16 +49,34 @@ __all__ = [
     "TimeoutPolicy",
     "TracePolicy",
     "default_retry_on",
+    "ensure_valid_checkpointer",
     "interrupt",
     "omit_payload",
     "sleep",
 ]
+
+PregelExecutableTask = left_out("PregelExecutableTask", "Use a snapshot's PregelTask.")
 
 All: TypeAlias = Literal["*"]
 Durability: TypeAlias = Literal["sync", "async", "exit"]
 StreamMode: TypeAlias = Literal[
     "values", "updates", "checkpoints", "tasks", "debug", "messages", "custom", "tools"
 ]
+
+
+def ensure_valid_checkpointer(checkpointer: Any) -> Any:
+    if checkpointer is None or isinstance(checkpointer, bool):
+        return checkpointer
+    from stepwell.checkpoint.base import BaseCheckpointSaver  # Graphs with none never load it.
+
+    if not isinstance(checkpointer, BaseCheckpointSaver):
+        kind = type(checkpointer)
+        raise TypeError(
+            f"Invalid checkpointer provided: {kind.__module__}.{kind.__qualname__}. Use True, "
+            "False, None, or a saver from stepwell.checkpoint.memory, .sqlite or .postgres; "
+            "from_conn_string() gives one inside a `with` block."
+        )
+    return checkpointer
 
 
 def __getattr__(name: str) -> Any:

@@ -132,10 +132,10 @@ async def _run_call(
     scope: Scope, call: Call, args: Sequence[Any], kwargs: dict[str, Any], driver: Driver
 ) -> Any:
     run, is_shown = scope.run, bool(scope.run.modes) and not call.quiet
-    if (result := _recall(scope)) is not MISSING:
-        return result
     if is_shown:
         chunks.task_started(scope, (tuple(args), kwargs))
+    if (result := _recall(scope)) is not MISSING:
+        return result
     entry, attempts = None, 0
 
     async def attempt(number: int) -> Any:

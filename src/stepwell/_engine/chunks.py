@@ -7,7 +7,7 @@ from functools import partial
 from time import time
 from typing import TYPE_CHECKING, Any
 
-from stepwell._engine import views
+from stepwell._engine import routing, views
 from stepwell._engine.outcome import Outcome
 from stepwell._engine.plan import Values, Writes
 from stepwell._engine.scope import PREVIOUS, Scope
@@ -59,8 +59,9 @@ def checkpoint_chunk(run: Run) -> dict[str, Any] | None:
         return None
     thread_id = run.recorder.session.thread_id
     view = views.View(run.graph, run.recorder.codec, thread_id, run.checkpoint, dict(run.parents))
-    tasks = []
-    for index, task in enumerate(view.tasks()):
+    tasks, due = [], view.tasks()
+    for index in routing.start_order(run.tasks):
+        task = due[index]
         ending = {"error": task.error} if task.error else {}
         if index in run.finished and task.result:
             ending = {"result": task.result}
@@ -72,7 +73,7 @@ def checkpoint_chunk(run: Run) -> dict[str, Any] | None:
     return {
         "config": view.config(run.checkpoint.id),
         "parent_config": view.config(run.checkpoint.parent_id),
-        "values": run.shown.pick(_state_to_show(run)),
+        "values": run.plan.everything.pick(_state_to_show(run)),
         "metadata": view.position(),
         "next": [task["name"] for task in tasks],
         "tasks": tasks,
@@ -99,8 +100,8 @@ def step_ended(run: Run, ended: Sequence[Announcement], writes: Writes) -> None:
 def tasks_starting(run: Run) -> None:
     if not run.modes.isdisjoint(_TASK_MODES):
         values = _state_to_show(run)
-        for index, pending in enumerate(run.tasks):
-            if pending.node.name != START:
+        for index in routing.start_order(run.tasks):
+            if (pending := run.tasks[index]).node.name != START:
                 task_started(Scope(run, pending, index, 0), input_of(run, pending, values))
     if run.finished:
         tasks_ended(run, list(run.finished.values()))

@@ -82,7 +82,7 @@ def _pause(run: Run) -> None:
 async def _run_together(run: Run) -> list[Outcome]:
     """Run a step's tasks at once. Each result is saved as it comes, but for the last ones."""
     outcomes = list(run.finished.values())
-    due = [index for index in range(len(run.tasks)) if index not in run.finished]
+    due = [index for index in routing.start_order(run.tasks) if index not in run.finished]
     sink, timeout = run.sink, run.graph.step_timeout
     deadline = monotonic() + timeout if timeout else None
     crew = run.driver.crew(partial(execute, run), due, run.config.get("max_concurrency"))

@@ -9,7 +9,7 @@ from stepwell._engine import branching, chunks, questions, routing
 from stepwell._engine.branching import afresh, branch_off, carried, cut_since, restore
 from stepwell._engine.entering import begin, set_limit, take_input
 from stepwell._engine.recorder import Recorder
-from stepwell._engine.replay import fork_enclosing, load_checkpoint
+from stepwell._engine.replay import fork_enclosing, load_checkpoint, replays
 from stepwell._engine.results import as_targets, prepare, writes_of
 from stepwell._engine.run import Run
 from stepwell._engine.session import Session
@@ -38,18 +38,20 @@ async def open_thread(run: Run, input: Any) -> None:
     if tries:
         await _check_recovery(recorder, head, tries)
     wanted, ns = configurable.get("checkpoint_id"), configurable.get("checkpoint_ns")
+    is_answer = isinstance(input, Command) and input.has_answer
     if wanted and ns and ns in configurable.get("checkpoint_map", (ns,)):
         if _is_new(input):
             wanted = configurable.get("checkpoint_map", {}).get("", wanted)
         else:
-            is_answer = input is not None and input.has_answer
             await fork_enclosing(recorder, head, ns, wanted, is_answer)
             return await _resume(recorder, input)
-    if wanted and not (head and head.id == wanted):
+    if wanted and not (
+        head and (head.id == wanted or (is_answer and replays(recorder, head, wanted)))
+    ):
         start = await load_checkpoint(recorder, "", wanted)
     restore(recorder, start)
     if start is None:
-        if isinstance(input, Command) and input.has_answer:
+        if is_answer:
             raise questions.no_question(None, "the thread does not exist")
     elif not _is_new(input):
         if wanted:

@@ -154,7 +154,7 @@ class Recorder:
         """The run's last commit. A root run gives up its lease with it."""
         run, session, checkpoint = self.run, self.session, self.run.checkpoint
         self.is_closed, self.last_summary = True, summary
-        if checkpoint and checkpoint.chain is None:
+        if checkpoint and checkpoint.chain is None and not self._leaves_no_trace(checkpoint):
             self.stage(checkpoint, self.saved)
             known = list(checkpoint.records.values()), list(checkpoint.answers.values())
             self.staged += self.note(checkpoint, *known)
@@ -164,3 +164,10 @@ class Recorder:
             await self.save(run.driver, rows, summary, release)
         if release and lease and checkpoint and not checkpoint.ns:
             recent_heads.keep(session.backend, session.thread_id, lease.token, checkpoint)
+
+    def _leaves_no_trace(self, last: Checkpoint) -> bool:
+        """A subgraph that is a whole node and ran in one go is summed up by that node's result."""
+        run = self.run
+        action = run.parent and run.parent.pending.node.action
+        is_node = bool(action and action.graph is run.graph) and run.graph.checkpointer is not True
+        return is_node and self.saved is None and not last.tasks and not run.at_breakpoint

@@ -6,9 +6,10 @@ from functools import partial
 
 from stepwell._engine import branching
 from stepwell._engine.branching import Place, afresh, carried
+from stepwell._engine.questions import open_questions
 from stepwell._engine.recorder import Recorder
 from stepwell._storage import history
-from stepwell._storage.records import PARENTS, Checkpoint
+from stepwell._storage.records import CUTS, PARENTS, Checkpoint
 
 
 async def load_checkpoint(recorder: Recorder, ns: str, checkpoint_id: str) -> Checkpoint:
@@ -18,6 +19,15 @@ async def load_checkpoint(recorder: Recorder, ns: str, checkpoint_id: str) -> Ch
         return found
     where = f" in namespace {ns!r}" if ns else ""
     raise ValueError(f"Thread {session.thread_id!r} has no checkpoint {checkpoint_id!r}{where}")
+
+
+def replays(recorder: Recorder, head: Checkpoint, checkpoint_id: str) -> bool:
+    """Whether the head's branch last left from that checkpoint, and now waits at a question.
+
+    Callers replay with a checkpoint's config, and then answer with the same config.
+    """
+    cuts = recorder.codec.decode(head.values[CUTS]) if CUTS in head.values else ()
+    return bool(cuts and cuts[-1][0] == checkpoint_id and open_questions(head))
 
 
 async def fork_enclosing(
@@ -30,7 +40,8 @@ async def fork_enclosing(
     is_newest = bool(newest and newest.id == inner.id)
     parents: dict[str, str] = codec.decode(inner.values[PARENTS])
     levels = [await load_checkpoint(recorder, *level) for level in sorted(parents.items())]
-    if head and is_answer and is_newest and _still_waits(head, levels[0], ns):
+    is_current = is_newest or (head and replays(recorder, head, levels[0].id))
+    if head and is_answer and is_current and _still_waits(head, levels[0], ns):
         return branching.restore(recorder, head)
     forks: dict[str, str] = {}
     for level, below in zip(levels, [*levels[1:], inner], strict=True):
@@ -42,7 +53,8 @@ async def fork_enclosing(
             branching.restore(recorder, level)
             branching.cut_since(recorder, level.id)
             forks[""] = branching.branch_off(recorder, "fork", places).id
-    is_edit = is_newest and inner.source in ("update", "fork")
+    has_run = bool(inner.records) and not any(task.id for task in inner.tasks)
+    is_edit = is_newest and inner.source in ("update", "fork") and not has_run
     if not is_edit or ":" not in ns:
         values = inner.values | {PARENTS: codec.encode(forks, "parents")}
         places = carried(inner) if is_edit else afresh(inner)

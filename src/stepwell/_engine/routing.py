@@ -84,6 +84,12 @@ def _sent(run: Run, node: Node, send: Send, by_goto: bool, encoded: dict[int, by
     return Pending(node, send.arg, PendingTask(node.name, payload, None, timeout, by_goto))
 
 
+def start_order(tasks: Sequence[Pending]) -> list[int]:
+    """Indexes: Sends in the order sent, then nodes reached by edges, by name."""
+    names = [pending.node.name if pending.arg is MISSING else "" for pending in tasks]
+    return sorted(range(len(tasks)), key=names.__getitem__)
+
+
 def in_write_order(outcomes: Iterable[Outcome]) -> list[Outcome]:
     """Nodes reached by edges, by name; then Sends, in the order sent."""
     ordered = sorted(outcomes, key=attrgetter("index"))

@@ -89,16 +89,19 @@ def _part(run: Run, mode: str, payload: Any, interrupts: Sequence[Interrupt[Any]
     if mode == "values":
         part.update(data=coerce(payload), interrupts=tuple(interrupts))
     elif mode == "checkpoints":
-        part["data"] = {**payload, "values": _coerce_if_whole(coerce, payload["values"])}
+        part["data"] = {**payload, "values": _values_in(payload, coerce)}
     elif mode == "debug" and payload["type"] == "checkpoint":
         inner = payload["payload"]
-        values = _coerce_if_whole(coerce, inner["values"])
+        values = _values_in(inner, coerce)
         part["data"] = {**payload, "payload": {**inner, "values": values}}
     return part
 
 
-def _coerce_if_whole(coerce: Callable[[Any], Any], values: Any) -> Any:
+def _values_in(checkpoint: dict[str, Any], coerce: Callable[[Any], Any]) -> Any:
     """An input checkpoint comes before the input is applied, so its class may not take it."""
+    values = checkpoint["values"]
+    if checkpoint["metadata"]["source"] == "input":
+        return values
     try:
         return coerce(values)
     except (TypeError, ValueError):

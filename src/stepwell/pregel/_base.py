@@ -8,6 +8,7 @@ from typing import Any
 
 from stepwell._engine.plan import Plan
 from stepwell._values import Config
+from stepwell.types import ensure_valid_checkpointer
 
 DEFAULT_NAME = "LangGraph"
 """Programs and traces match on it."""
@@ -50,14 +51,7 @@ class Settings:
 
     @checkpointer.setter
     def checkpointer(self, saver: Any) -> None:
-        if saver is not None and not isinstance(saver, bool) and not _is_saver(saver):
-            kind = type(saver)
-            raise TypeError(
-                f"Invalid checkpointer provided: {kind.__module__}.{kind.__qualname__}. Use True, "
-                "False, None, or a saver from stepwell.checkpoint.memory, .sqlite or .postgres; "
-                "from_conn_string() gives one inside a `with` block."
-            )
-        self._checkpointer = saver
+        self._checkpointer = ensure_valid_checkpointer(saver)
 
     @property
     def nodes(self) -> dict[str, Any]:
@@ -78,9 +72,3 @@ class Settings:
     @property
     def stream_channels(self) -> str | list[str]:
         return self.plan.everything.single or list(self.plan.everything.keys)
-
-
-def _is_saver(candidate: object) -> bool:
-    from stepwell.checkpoint.base import BaseCheckpointSaver  # Graphs with none never load it.
-
-    return isinstance(candidate, BaseCheckpointSaver)

@@ -101,12 +101,15 @@ class Running(Settings):
         return await self._batch(async_driver(), inputs, config, return_exceptions, kwargs)
 
     async def run_as_node(self, input: Any, scope: Scope) -> Any:
-        return await run_graph(Run(self, scope.run.driver, None, _DEFAULTS, scope), input)
+        run = Run(self, scope.run.driver, None, _DEFAULTS, scope)
+        run.shown = run.output
+        return await run_graph(run, input)
 
     async def _invoke(
         self, driver: Driver, input: Any, config: Config | None, kwargs: RunArguments
     ) -> Any:
         run = self._new_run(driver, config, kwargs)
+        run.shown = run.output
         output = await run_graph(run, input)
         if kwargs.get("version") == "v2":
             value = None if run.interrupts and self.plan.collect else run.output.coerce(output)
