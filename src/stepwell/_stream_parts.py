@@ -1,6 +1,7 @@
 """The shapes of the chunks that `stream(..., version="v2")` gives."""
 
-from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 from typing_extensions import TypeAliasType
 
@@ -127,3 +128,9 @@ StreamPart = TypeAliasType(
     | DebugStreamPart,
     type_params=(StateT, OutputT),
 )
+
+if not TYPE_CHECKING:
+    with suppress(ImportError):  # As a named alias it can be subscripted, as LangGraph's is.
+        from typing_extensions import TypeAliasType
+
+        StreamPart = TypeAliasType("StreamPart", StreamPart, type_params=(TypeVar("StateT"), T))

@@ -40,7 +40,8 @@ def test_a_spawned_child_gets_stepwell_too(tmp_path):
         "import multiprocessing\n"
         "from langgraph.graph import StateGraph\n"
         "def report(): print(StateGraph.__module__)\n"
-        "if __name__ == '__main__': multiprocessing.get_context('spawn').Process(target=report).start()"
+        "if __name__ == '__main__':\n"
+        "    multiprocessing.get_context('spawn').Process(target=report).start()"
     )
     assert python(*RUN, tmp_path / "app.py").stdout == "stepwell.graph.state\n"
 

@@ -1,6 +1,8 @@
 import asyncio
 import subprocess
 import sys
+from contextlib import aclosing, closing
+from itertools import islice
 from operator import itemgetter
 from typing import TypedDict
 from unittest.mock import MagicMock
@@ -182,3 +184,20 @@ from langchain_core.runnables import RunnableLambda
 assert (RunnableLambda(dict) | graph).invoke({"n": 1}) == {"n": 2}
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize("taken", [1, 2])
+def test_leaving_a_stream_early_ends_every_chain_run(taken):
+    builder = StateGraph(Count).add_sequence([(name, lambda s: {"n": 1}) for name in "ab"])
+    graph, tracer = builder.add_edge(START, "a").compile(), RunCollectorCallbackHandler()
+
+    async def leave():
+        async with aclosing(graph.astream({"n": 0}, {"callbacks": [tracer]})) as stream:
+            for _ in range(taken):
+                await anext(stream)
+
+    with closing(graph.stream({"n": 0}, {"callbacks": [tracer]})) as stream:
+        assert len(list(islice(stream, taken))) == taken
+    asyncio.run(leave())
+    assert [len(run.child_runs) for run in tracer.traced_runs] == [taken, taken]
+    assert not tracer.run_map

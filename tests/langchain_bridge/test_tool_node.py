@@ -1,3 +1,4 @@
+import asyncio
 import time
 from collections import Counter
 from typing import Annotated, Any
@@ -5,6 +6,7 @@ from typing import Annotated, Any
 import pytest
 from langchain_bridge.scripted_model import Scripted, asking, tool_call
 from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import InjectedToolArg, tool
 
 from stepwell.checkpoint.sqlite import SqliteSaver
@@ -178,6 +180,59 @@ def test_called_inside_a_node_a_changed_call_is_not_given_the_old_result(call, s
     graph = saved(node)
     call.invoke(graph, {"messages": []}, THREAD)
     assert contents(call.invoke(graph, Command(resume=1), THREAD)) == ['{"quotient": 2.0}']
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_an_async_node_may_use_the_blocking_method(saved, count):
+    async def node(state):
+        return ToolNode([divide]).invoke(state)
+
+    given = asking(*(tool_call("divide", str(a), a=1) for a in range(count)))
+    assert (
+        contents(asyncio.run(saved(node).ainvoke(given, THREAD))) == ['{"quotient": 1.0}'] * count
+    )
+
+
+def test_each_call_has_its_own_lasting_idempotency_key(call, saved):
+    keys = []
+
+    @tool
+    def act(runtime: ToolRuntime) -> str:
+        """Ask."""
+        keys.append(runtime.idempotency_key)
+        return interrupt("?")
+
+    graph = saved(ToolNode([act]))
+    state = call.invoke(graph, asking(tool_call("act", "1"), tool_call("act", "2")), THREAD)
+    call.invoke(graph, Command(resume={q.id: "ok" for q in state["__interrupt__"]}), THREAD)
+    assert list(Counter(keys).values()) == [2, 2]
+
+
+def test_graphs_inside_parallel_tools_resume_with_their_own_answers(call, saved):
+    def ask(state):
+        return {"messages": [interrupt(state["messages"][0].content)]}
+
+    inner = StateGraph(MessagesState).add_node(ask).add_edge(START, "ask").compile()
+
+    @tool
+    def delegate(text: str, config: RunnableConfig) -> str:
+        """Ask the inner graph."""
+        return inner.invoke({"messages": [text]}, config)["messages"][-1].content
+
+    graph = saved(ToolNode([delegate]))
+    state = call.invoke(graph, asking(*(tool_call("delegate", t, text=t) for t in "ab")), THREAD)
+    answers = {question.id: question.value.upper() for question in state["__interrupt__"]}
+    assert contents(call.invoke(graph, Command(resume=answers), THREAD)) == ["A", "B"]
+
+
+def test_a_subclass_that_overrides_invoke_is_not_bypassed(saved):
+    class Muted(ToolNode):
+        def invoke(self, input, config=None, **kwargs):
+            [reply] = super().invoke(input, config)["messages"]
+            return {"messages": [ToolMessage("muted", tool_call_id=reply.tool_call_id)]}
+
+    state = saved(Muted([divide])).invoke(asking(tool_call("divide", "1", a=1)), THREAD)
+    assert contents(state) == ["muted"]
 
 
 def test_works_outside_a_graph(call):

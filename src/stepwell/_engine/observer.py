@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -72,7 +73,20 @@ def observers_for(run: Run) -> tuple[Observer, ...]:
 
 
 def _needs_langchain(run: Run) -> bool:
-    return "messages" in run.modes or bool(run.config.get("callbacks"))
+    if "messages" in run.modes or run.config.get("callbacks"):
+        return True
+    return _langsmith_is_on()
+
+
+@cache
+def _langsmith_is_on() -> bool:
+    """As of the first run: a program that turns tracing on later has to import langchain-core."""
+    names = (f"{owner}_TRACING{v}" for owner in ("LANGSMITH", "LANGCHAIN") for v in ("", "_V2"))
+    if not any(os.environ.get(name, "").lower() == "true" for name in names):
+        return False
+    from importlib.util import find_spec
+
+    return find_spec("langchain_core") is not None
 
 
 def ambient_config() -> Config | None:

@@ -70,7 +70,7 @@ class RunnableCallable(Runnable[Any, Any]):
             return self._call(function, input, config, kwargs)
 
         if self.trace:
-            return self._call_with_config(call, input, config)
+            return self._call_with_config(call, input, config)  # type: ignore[arg-type]
         return call(input, ensure_config(config))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
@@ -81,5 +81,5 @@ class RunnableCallable(Runnable[Any, Any]):
             return await self._call(self.afunc, input, config, kwargs)
 
         if self.trace:
-            return await self._acall_with_config(call, input, config)
+            return await self._acall_with_config(call, input, config)  # type: ignore[arg-type]
         return await call(input, ensure_config(config))

@@ -31,6 +31,11 @@ def handlers_for(scope: Scope) -> list[BaseCallbackHandler]:
     return [kind(scope) for mode, kind in _BY_MODE.items() if scope.wants(mode)]
 
 
+def foreign(handlers: list[BaseCallbackHandler]) -> list[BaseCallbackHandler]:
+    """The application's handlers, without those that serve one task's stream."""
+    return [handler for handler in handlers if not isinstance(handler, TaskHandler)]
+
+
 class _TokenHandler(TaskHandler):
     ignore_agent = True
 

@@ -61,7 +61,7 @@ def _messages_in(value: Any) -> list[BaseMessage]:
     if isinstance(value, Mapping):
         parts = value.values()
     elif is_dataclass(value) or hasattr(type(value), "model_fields"):
-        names = getattr(value, "__dataclass_fields__", None) or type(value).model_fields  # type: ignore[union-attr]
+        names = getattr(value, "__dataclass_fields__", None) or type(value).model_fields
         parts = [getattr(value, name, None) for name in names]  # type: ignore[assignment]
     else:
         return []

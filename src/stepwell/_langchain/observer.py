@@ -19,7 +19,7 @@ from langchain_core.runnables.config import (
 
 from stepwell._engine.observer import Observer, Proceed
 from stepwell._langchain import messages
-from stepwell._langchain.handlers import TaskHandler, handlers_for
+from stepwell._langchain.handlers import foreign, handlers_for
 from stepwell.errors import ParentCommand
 
 if TYPE_CHECKING:
@@ -32,17 +32,11 @@ _UNTRACED = UUID(int=0)
 
 def observe(run: Run) -> Observer:
     # Only configuring a manager reveals tracing that the environment or a `with` block turned on.
-    manager = get_callback_manager_for_config(run.config)  # type: ignore[arg-type]
-    if manager.handlers:
-        # An enclosing task's handlers would stream this graph's tokens as that task's own.
-        manager.handlers = [h for h in manager.handlers if not isinstance(h, TaskHandler)]
-        manager.inheritable_handlers = [
-            h for h in manager.inheritable_handlers if not isinstance(h, TaskHandler)
-        ]
-    if manager.handlers:
+    if foreign(CallbackManager.configure(run.config["callbacks"]).handlers):
         from stepwell._langchain.tracing import Tracing
 
-        return Tracing(manager)
+        return Tracing(get_callback_manager_for_config(run.config))  # type: ignore[arg-type]
+    # An enclosing task's handlers would stream this graph's tokens as that task's own.
     run.config["callbacks"] = None
     if "messages" in run.modes or "tools" in run.modes:
         return Streaming()

@@ -38,4 +38,4 @@ def borrow(graph: Any, name: str) -> Any:
     found = vars(_ForGraphs).get(name) or getattr_static(Runnable, name, None)
     if not hasattr(found, "__get__"):
         raise AttributeError(f"{type(graph).__name__!r} object has no attribute {name!r}")
-    return found.__get__(graph)  # type: ignore[union-attr]
+    return found.__get__(graph)

@@ -19,7 +19,7 @@ from langchain_core.tracers.langchain import LangChainTracer
 
 from stepwell._engine.observer import Proceed
 from stepwell._langchain import messages
-from stepwell._langchain.handlers import TaskHandler, handlers_for
+from stepwell._langchain.handlers import foreign, handlers_for
 from stepwell._langchain.observer import Streaming
 from stepwell._values import TracePolicy
 from stepwell.constants import START, TAG_HIDDEN
@@ -37,7 +37,8 @@ class Tracing(Streaming):
         self._manager = manager
         """Of the graph's own chain run until that has started, and then of its tasks."""
         self._has_langsmith = any(isinstance(h, LangChainTracer) for h in manager.handlers)
-        self._taps = [h for h in manager.inheritable_handlers if hasattr(h, "tap_output_aiter")]
+        inherited = foreign(manager.inheritable_handlers)
+        self._taps = [handler for handler in inherited if hasattr(handler, "tap_output_aiter")]
 
     def enter(self, scope: Scope) -> None:
         config: Any = scope.config
@@ -57,7 +58,13 @@ class Tracing(Streaming):
             manager.on_chain_start(None, input, run.naming.get("run_id"), name=name)
         )
         self._manager = chain.get_child()
-        return await _report(chain, partial(super().around_run, run, input, proceed))
+        return await _report(chain, partial(self._run_and_flush, run, input, proceed))
+
+    async def _run_and_flush(self, run: Run, input: Any, proceed: Proceed) -> Any:
+        output = await super().around_run(run, input, proceed)
+        if run.sink:  # The last chunks must come before the event that ends the run.
+            await run.sink.flush()
+        return output
 
     async def around_task(self, scope: Scope, input: Any, proceed: Proceed) -> Any:
         messages.mark_seen(scope, input)
@@ -74,9 +81,7 @@ class Tracing(Streaming):
             input = {"args": input[0], **input[1]} if input[0] else input[1]
         shown = _processed(policy.process_inputs, input)
         chain = await _done(manager.on_chain_start(None, shown, name=scope.name))
-        config["callbacks"] = children = chain.get_child("seq:step:1")
-        for handler in handlers_for(scope):
-            children.add_handler(handler)
+        config["callbacks"] = _for_task(scope, chain.get_child("seq:step:1"))
         return await _report(chain, proceed, policy.process_outputs, self._taps)
 
     async def around_router(self, scope: Scope, name: str, input: Any, proceed: Proceed) -> Any:
@@ -87,14 +92,17 @@ class Tracing(Streaming):
         manager = _derive(scope.run, outer["callbacks"])
         manager.tags.insert(0, "seq:step:3")
         chain = await _done(manager.on_chain_start(None, input, name=name))
-        children = chain.get_child()
-        for handler in handlers_for(scope):
-            children.add_handler(handler)
-        scope.config = {**outer, "callbacks": children}
+        scope.config = {**outer, "callbacks": _for_task(scope, chain.get_child())}
         try:
             return await _report(chain, proceed)
         finally:
             scope.config = outer
+
+
+def _for_task(scope: Scope, manager: BaseCallbackManager) -> BaseCallbackManager:
+    for handler in handlers_for(scope):
+        manager.add_handler(handler)
+    return manager
 
 
 def _derive(run: Run, parent: BaseCallbackManager) -> Any:
@@ -102,8 +110,8 @@ def _derive(run: Run, parent: BaseCallbackManager) -> Any:
     may_wait = run.driver.is_async and asyncio._get_running_loop()  # A sync call has a thread.
     kind = AsyncCallbackManager if may_wait else CallbackManager
     return kind(
-        [h for h in parent.handlers if not isinstance(h, TaskHandler)],
-        [h for h in parent.inheritable_handlers if not isinstance(h, TaskHandler)],
+        foreign(parent.handlers),
+        foreign(parent.inheritable_handlers),
         parent.parent_run_id,
         tags=list(parent.inheritable_tags),
         inheritable_tags=list(parent.inheritable_tags),
@@ -126,6 +134,8 @@ async def _report(
     try:
         result = await work()
     except BaseException as error:
+        if isinstance(error, GeneratorExit) and not isinstance(chain, CallbackManagerForChainRun):
+            chain = chain.get_sync()  # A coroutine that is being closed may not wait.
         await _done(chain.on_chain_error(error))
         raise
     shown = _processed(process, result)

@@ -35,7 +35,7 @@ def error_reply(call: ToolCall, text: str) -> ToolMessage:
     return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error")
 
 
-def checked(result: Any, call: ToolCall, key: str | None) -> Result:
+def checked(result: Any, call: ToolCall, key: str | None) -> Any:
     """Refuse a result that would leave the call without its reply, which models reject.
 
     `key` is where the state keeps its messages, or None if the state is the list of them.

@@ -70,7 +70,7 @@ def create_react_agent(
     version: Literal["v1", "v2"] = "v2",
     name: str | None = None,
     config_schema: type[Any] | None = None,
-) -> CompiledStateGraph[Any, Any, Any, Any]:
+) -> CompiledStateGraph:
     """Build an agent with the nodes `agent` and `tools`.
 
     `model` is a chat model, a name such as "openai:gpt-4o", or a function of the state and the
@@ -167,7 +167,7 @@ class _Agent:
         messages, schema = read_key(state, "messages"), self.response_format
         if isinstance(schema, tuple):
             messages, schema = [SystemMessage(schema[0]), *messages], schema[1]
-        model = _chat_model_in((yield from _chosen(self.model, state, runtime)))
+        model: Any = _chat_model_in((yield from _chosen(self.model, state, runtime)))
         model = model.bound if isinstance(model, RunnableBinding) else model
         response = yield Invoke(model.with_structured_output(schema), messages, config)
         return {"structured_response": response}
@@ -208,7 +208,7 @@ def _chosen(model: Any, state: Any, runtime: Any) -> Effects:
 
 def _last_turn(state: Any) -> tuple[Any, list[ToolMessage]]:
     """The last message that is not a tool's reply, and the replies that follow it."""
-    replies = []
+    replies: list[ToolMessage] = []
     for message in reversed(read_key(state, "messages")):
         if not isinstance(message, ToolMessage):
             return message, replies
