@@ -1,7 +1,6 @@
 """The shapes of the chunks that `stream(..., version="v2")` gives."""
 
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, Literal, NotRequired, TypedDict, TypeVar
+from typing import Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 from typing_extensions import TypeAliasType
 
@@ -27,7 +26,34 @@ __all__ = [
 ]
 
 T = TypeVar("T")
-ToolsPayload = dict[str, Any]
+
+
+class _ToolStarted(TypedDict):
+    event: Literal["tool-started"]
+    tool_call_id: str
+    tool_name: str
+    input: NotRequired[dict[str, Any]]
+
+
+class _ToolOutputDelta(TypedDict):
+    event: Literal["tool-output-delta"]
+    tool_call_id: str
+    delta: Any
+
+
+class _ToolFinished(TypedDict):
+    event: Literal["tool-finished"]
+    tool_call_id: str
+    output: Any
+
+
+class _ToolError(TypedDict):
+    event: Literal["tool-error"]
+    tool_call_id: str
+    message: str
+
+
+ToolsPayload = _ToolStarted | _ToolOutputDelta | _ToolFinished | _ToolError
 
 
 class TaskPayload(TypedDict):
@@ -128,9 +154,3 @@ StreamPart = TypeAliasType(
     | DebugStreamPart,
     type_params=(StateT, OutputT),
 )
-
-if not TYPE_CHECKING:
-    with suppress(ImportError):  # As a named alias it can be subscripted, as LangGraph's is.
-        from typing_extensions import TypeAliasType
-
-        StreamPart = TypeAliasType("StreamPart", StreamPart, type_params=(TypeVar("StateT"), T))

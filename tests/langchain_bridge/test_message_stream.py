@@ -112,7 +112,7 @@ def test_tools_mode(call, same_as_langgraph):
 
         graph = line(lib, tools=lib.ToolNode([count], handle_tool_errors=True)).compile()
         calls = [tool_call("count", str(to), to=to) for to in (2, 0, -1)]
-        events = call.stream(graph, asking(*calls), stream_mode="tools")
+        events = [e for c in calls for e in call.stream(graph, asking(c), stream_mode="tools")]
         for event in events:
             event["output"] = getattr(event.get("output"), "content", None)
         return sorted(events, key=lambda event: event["tool_call_id"])

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from inspect import Parameter, signature
 from types import UnionType
-from typing import Annotated, Any, Generic, Union, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Union, get_args, get_origin
 
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolArg
@@ -50,6 +50,11 @@ class ToolRuntime(_DirectlyInjectedToolArg, Generic[ContextT, StateT]):
     server_info: ServerInfo | None = None
     idempotency_key: str | None = None
     """The same each time this call runs, and different for every other call."""
+
+    if not TYPE_CHECKING:
+
+        def __class_getitem__(cls, parameters):
+            return cls  # On a subscripted alias, pydantic would pass over the hook below.
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> core_schema.CoreSchema:
