@@ -77,7 +77,7 @@ async def abort(run: Run, error: BaseException) -> None:
             if isinstance(error, Exception) and not isinstance(error, GraphBubbleUp):
                 await recorder.close(recorder.summary("error", asking, repr(error)))
             else:
-                await recorder.close(recorder.summary("interrupted", asking))
+                await recorder.close(recorder.summary(run.status_if_stopped, asking))
     except Exception as failure:
         error.add_note(f"Saving the run's last results failed too: {failure!r}")
     finally:

@@ -33,7 +33,6 @@ async def run_steps(run: Run) -> None:
         if sink:
             await sink.flush()
         if run.at_breakpoint:
-            chunks.breakpoint_reached(run)
             return _pause(run)
         if run.step > run.stop:
             raise GraphRecursionError(
@@ -77,6 +76,8 @@ def _stop_if_asked(run: Run) -> None:
 def _pause(run: Run) -> None:
     if run.parent:
         raise GraphInterrupt(tuple(run.interrupts))
+    if not run.interrupts:
+        chunks.breakpoint_reached(run)
 
 
 async def _run_together(run: Run) -> list[Outcome]:
@@ -227,7 +228,8 @@ async def stop_short(run: Run, outcomes: Sequence[Outcome]) -> None:
         _note(recorder, outcomes)
         asking = open_questions(run.checkpoint)
         failed = failure or next((o.error for o in outcomes if _is_for_parent(o)), None)
-        status = "error" if failed else "interrupted"
+        is_drained = errors and isinstance(errors[0], GraphDrained)
+        status = "error" if failed else run.status_if_stopped if is_drained else "interrupted"
         await recorder.close(recorder.summary(status, asking, failed and repr(failed)))  # type: ignore[arg-type]
     if run.modes:
         chunks.tasks_ended(run, outcomes)
@@ -238,5 +240,6 @@ async def stop_short(run: Run, outcomes: Sequence[Outcome]) -> None:
     if writes := writes_in(outcomes):
         run.values, run.has_output = merge(run.plan, run.values, writes, trial=True), True
         run.has_folded = True
-        chunks.state_shown(run)
+        if run.parent is None:
+            chunks.state_shown(run)
     _pause(run)

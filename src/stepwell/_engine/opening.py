@@ -37,6 +37,8 @@ async def open_thread(run: Run, input: Any) -> None:
     head = start = await session.claim(run.caller, recovering=tries > 0)
     if tries:
         await _check_recovery(recorder, head, tries)
+    if run.options.on_claim:
+        input = await run.options.on_claim(run, head, input)
     wanted, ns = configurable.get("checkpoint_id"), configurable.get("checkpoint_ns")
     is_answer = isinstance(input, Command) and input.has_answer
     if wanted and ns and ns in configurable.get("checkpoint_map", (ns,)):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import is_dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from stepwell._engine.recorder import Recorder
     from stepwell._engine.session import Session
     from stepwell._engine.sinks import Sink
+    from stepwell._storage.backend import Status
     from stepwell._storage.records import Checkpoint
 
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
@@ -44,6 +45,8 @@ class Options(NamedTuple):
     is_edit: bool = False
     honours_breakpoint: bool = False
     """Stop at a breakpoint on the very first step, which a resume would pass."""
+    on_claim: Callable[[Run, Checkpoint | None, Any], Awaitable[Any]] | None = None
+    """Given the thread's head and the input once the thread is owned. Gives the input to use."""
 
 
 class Run:
@@ -87,6 +90,8 @@ class Run:
     halt = False
     """Set from outside to stop this run at its next step."""
     halts_subgraphs = False
+    status_if_stopped: Status = "interrupted"
+    """The thread's after a drain or a cancel. `busy` says that another process is to go on."""
     is_opening = True
     """Nothing has been accepted yet, so an error leaves the thread as it was."""
     has_folded = False
