@@ -1,13 +1,16 @@
 """A task's SQL and its result commit together or not at all."""
 
+import asyncio
 import sqlite3
 
 import pytest
-from storage_kit import child, open_saver, pay_then_die, sql
+from storage_kit import child, config, open_saver, pay_then_die, sql
 
 from stepwell._storage.backend import Claim, Commit, Row
 from stepwell.checkpoint.memory import InMemorySaver
+from stepwell.checkpoint.sqlite import SqliteSaver
 from stepwell.errors import StorageError, ThreadConflictError
+from stepwell.func import entrypoint, task
 
 PAID = Row("", "1", 0, "", "", b"paid")
 
@@ -80,3 +83,27 @@ def test_memory_has_no_transactions():
     backend = InMemorySaver().backend
     with pytest.raises(StorageError, match="SqliteSaver"):
         pay(backend, backend.perform(Claim("t")).lease)
+
+
+@pytest.mark.parametrize("place", ["memory", "target"])
+def test_parallel_async_tasks_each_pay_once(target, place):
+    @task(transactional=True)
+    async def pay_amount(connection, amount):
+        connection.execute(f"INSERT INTO payments VALUES ({amount:d})")
+        await asyncio.sleep(0.001)
+        return amount
+
+    async def main():
+        runs = (pay_all.ainvoke([1, 2, 3], config(thread)) for thread in range(8))
+        return await asyncio.gather(*runs)
+
+    with SqliteSaver(":memory:") if place == "memory" else open_saver(target) as saver:
+        database = saver.backend.database
+        database.execute("CREATE TABLE payments (amount integer)")
+
+        @entrypoint(checkpointer=saver)
+        async def pay_all(amounts):
+            return sum(await asyncio.gather(*map(pay_amount, amounts)))
+
+        assert asyncio.run(main()) == [6] * 8
+        assert database.query("SELECT count(*), sum(amount) FROM payments") == [(24, 48)]

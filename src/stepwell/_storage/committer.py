@@ -215,7 +215,7 @@ class Committer:
         except Exception:
             self.run([Commit(lease, (), 0, release=True)])
             raise
-        if self._database.blocks:  # No other process can see a database in memory.
+        if not self._database.in_memory:  # No other process can see a database in memory.
             self.heartbeat.start()
         return Granted(lease, rows)
 

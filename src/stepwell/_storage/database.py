@@ -119,6 +119,7 @@ class Database(ABC):
     location: object
     """Equal for objects that were pointed at the same tables. Known without connecting."""
     blocks = True
+    in_memory = False
     read_only = False
 
     @property

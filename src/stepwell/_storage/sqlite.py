@@ -75,8 +75,10 @@ class _Session:
         # Writers also take turns by a file of their own: SQLite before 3.51.3 can lose a commit
         # when one connection writes while another checkpoints, and its own waiting is coarse.
         if self.lock_file is not None:
-            take = functools.partial(fcntl.flock, self.lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            _patiently(take, BlockingIOError)
+            _patiently(self._try_lock, BlockingIOError)
+
+    def _try_lock(self) -> None:
+        fcntl.flock(self.lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
     def unlock(self) -> None:
         if self.lock_file is not None:
@@ -165,8 +167,8 @@ class SqliteDatabase(Database):
     def __init__(self, name: str, identity: object, readers: Pool, writers: Pool) -> None:
         self.name, self.location = name, identity
         self.readers, self.writers, self.lenders = readers, writers, writers
-        self.blocks = not isinstance(writers, _MemoryPool)
-        if self.blocks:
+        self.in_memory = isinstance(writers, _MemoryPool)
+        if not self.in_memory:
             _files.add(self)
             finalize(self, _close, readers, writers).atexit = False
 
@@ -219,7 +221,7 @@ class SqliteDatabase(Database):
                     " Delete again when it has finished."
                 )
 
-        if self.blocks and not self.joined:
+        if not self.in_memory and not self.joined:
             self.run(self.writers, empty_the_log)
 
     def explain(self, error: Exception) -> StorageError:
@@ -263,6 +265,8 @@ def _path_of(connection: sqlite3.Connection) -> str:
 
 
 class _BorrowedMemory(SqliteDatabase):
+    blocks = False  # The connection may be tied to the thread that made it.
+
     def close(self) -> None:
         """The connection is the caller's, and other savers or Stores may be using it."""
 
