@@ -36,6 +36,9 @@ LIBRARIES = ("stepwell", "langgraph")
 ITEMS_PER_USER = 100
 DIMS = 384
 ROUNDS = 5
+HEADER = """\
+| Backend | Items | Case | stepwell, µs | LangGraph, µs | Speed-up | Bare commit, µs |
+|---|--:|---|--:|--:|--:|--:|"""
 
 
 class Row(NamedTuple):
@@ -253,8 +256,7 @@ def main() -> None:
     parser.add_argument("--sizes", nargs="+", type=int, default=SIZES)
     parser.add_argument("--dsn")
     options = parser.parse_args()
-    print("| Backend | Items | Case | stepwell, µs | LangGraph, µs | Speed-up | Bare commit, µs |")
-    print("|---|--:|---|--:|--:|--:|--:|")
+    print(HEADER)
     for row in run(options.backends, options.sizes, options.dsn):
         print(describe(row), flush=True)
 
