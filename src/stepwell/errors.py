@@ -155,6 +155,25 @@ class ThreadAccessError(PermissionError):
     """The thread belongs to another `thread_owner`."""
 
 
+# Background runs
+
+
+class RunNotFoundError(LookupError):
+    """No submitted run has this id, or what it left has been deleted."""
+
+
+class RunFailedError(Exception):
+    """A submitted run ended with an error, whose `repr` is in `error`."""
+
+    def __init__(self, message: str, error: str = "") -> None:
+        super().__init__(message)
+        self.error = error
+
+
+class RunCancelledError(Exception):
+    """A submitted run was cancelled, so it has no result."""
+
+
 # Storing
 
 

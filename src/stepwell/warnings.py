@@ -15,3 +15,7 @@ class LangGraphDeprecatedSinceV10(LangGraphDeprecationWarning):
 
 class LangGraphDeprecatedSinceV11(LangGraphDeprecationWarning):
     pass
+
+
+class LangGraphDeprecatedSinceV13(LangGraphDeprecationWarning):
+    pass

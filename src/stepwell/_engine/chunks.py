@@ -62,17 +62,15 @@ def checkpoint_chunk(run: Run) -> dict[str, Any] | None:
     tasks, due = [], view.tasks()
     for index in routing.start_order(run.tasks):
         task = due[index]
-        ending = {"error": task.error} if task.error else {}
-        if index in run.finished and task.result:
-            ending = {"result": task.result}
-        asked = () if task.error else _as_dicts(task.interrupts)
-        tasks.append(
-            {"id": task.id, "name": task.name, **ending, "interrupts": tuple(asked)}
-            | {"state": task.state}
-        )
+        ending: dict[str, Any] = {"interrupts": tuple(_as_dicts(task.interrupts))}
+        if task.error:
+            ending = {"error": task.error}
+        elif index in run.finished and task.result:
+            ending = {"result": task.result, **ending}
+        tasks.append({"id": task.id, "name": task.name, **ending, "state": task.state})
     return {
         "config": view.config(run.checkpoint.id),
-        "parent_config": view.config(run.checkpoint.parent_id),
+        "parent_config": view.config(run.checkpoint.parent_id if is_in_history else None),
         "values": run.plan.everything.pick(_state_to_show(run)),
         "metadata": view.position(),
         "next": [task["name"] for task in tasks],

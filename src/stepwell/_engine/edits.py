@@ -185,7 +185,7 @@ class _Editor:
         if old and is_implied:
             places = branching.with_more(places, [p for p in self._pending() if p.stored.by_goto])
             places = _match_up(places, old) if self.is_head and old.records else places
-        elif old and self.is_head:
+        if old and self.is_head and not (is_implied and old.records):
             results = _as_results(old, updates, outcomes)
         branch_off(recorder, "update", places, results)
 

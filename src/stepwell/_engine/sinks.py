@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any, Final
 
 from stepwell._values import Interrupt
-from stepwell.constants import INTERRUPT
+from stepwell.constants import INTERRUPT, START
 
 if TYPE_CHECKING:
     from stepwell._engine.run import Run
@@ -87,7 +87,8 @@ def _part(run: Run, mode: str, payload: Any, interrupts: Sequence[Interrupt[Any]
     part = {"type": mode, "ns": path_of(run), "data": payload}
     coerce = run.plan.state.coerce
     if mode == "values":
-        part.update(data=coerce(payload), interrupts=tuple(interrupts))
+        data = {} if interrupts and run.plan.collect else coerce(payload)
+        part.update(data=data, interrupts=tuple(interrupts))
     elif mode == "checkpoints":
         part["data"] = {**payload, "values": _values_in(payload, coerce)}
     elif mode == "debug" and payload["type"] == "checkpoint":
@@ -100,7 +101,7 @@ def _part(run: Run, mode: str, payload: Any, interrupts: Sequence[Interrupt[Any]
 def _values_in(checkpoint: dict[str, Any], coerce: Callable[[Any], Any]) -> Any:
     """An input checkpoint comes before the input is applied, so its class may not take it."""
     values = checkpoint["values"]
-    if checkpoint["metadata"]["source"] == "input":
+    if START in checkpoint["next"]:
         return values
     try:
         return coerce(values)

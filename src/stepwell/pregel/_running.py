@@ -112,7 +112,7 @@ class Running(Settings):
         run.shown = run.output
         output = await run_graph(run, input)
         if kwargs.get("version") == "v2":
-            value = None if run.interrupts and self.plan.collect else run.output.coerce(output)
+            value = {} if run.interrupts and self.plan.collect else run.output.coerce(output)
             return GraphOutput(value, tuple(run.interrupts))
         return with_interrupts(run, output, list(run.interrupts)) if run.interrupts else output
 

@@ -11,12 +11,13 @@ from stepwell._engine.discovery import subgraph_of
 from stepwell._engine.policies import cache_namespace
 from stepwell._internal._as_runnable import ActsAsRunnable
 from stepwell._values import Config
+from stepwell.pregel._background import Background
 from stepwell.pregel._describing import Describing
 from stepwell.pregel._running import Running
 from stepwell.pregel._threads import ThreadAccess
 
 
-class Pregel(Running, ThreadAccess, Describing, ActsAsRunnable):
+class Pregel(Running, ThreadAccess, Background, Describing, ActsAsRunnable):
     """Made by `StateGraph.compile` and `@entrypoint`. One object serves many runs at once."""
 
     def copy(self, update: dict[str, Any] | None = None) -> Self:
