@@ -89,6 +89,15 @@ def test_a_file_that_is_not_a_database(tmp_path):
         SqliteSaver(tmp_path / "a.db").setup()
 
 
+def test_a_damaged_schema(tmp_path):
+    path = tmp_path / "a.db"
+    with SqliteSaver(path) as saver:
+        saver.setup()
+    path.write_bytes(path.read_bytes().replace(b"tablestepwell_rows", b"table\xfftepwell_rows"))
+    with pytest.raises(CorruptDataError, match="damaged"):
+        SqliteSaver(path).setup()
+
+
 def test_a_url_is_not_a_path():
     with pytest.raises(ValueError, match="not a URL"):
         SqliteSaver("sqlite:///threads.db")

@@ -139,3 +139,12 @@ def test_erased_text_leaves_the_files_and_the_space_is_reused(tmp_path):
     assert b"public" in stored
     assert b"secret" not in stored
     assert fill("other-id", "public") <= size + 8192
+
+
+def test_only_metadata_is_stored_from_the_config(any_saver):
+    given = {**config(api_key="from configurable"), "metadata": {"note": "from metadata"}}
+    chain(any_saver).invoke({"log": []}, given, context={"token": "from context"})
+    stored = repr([any_saver.backend.rows("t"), list(any_saver.threads())])
+    assert "from metadata" in stored
+    assert "from configurable" not in stored
+    assert "from context" not in stored

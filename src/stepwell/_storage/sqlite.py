@@ -177,7 +177,10 @@ class SqliteDatabase(Database):
         return self.location
 
     def columns(self, table: str) -> list[str]:
-        found = self.query("SELECT name FROM pragma_table_info(?)", (_translate(table),))
+        try:
+            found = self.query("SELECT name FROM pragma_table_info(?)", (_translate(table),))
+        except UnicodeDecodeError:  # SQLite's own message quotes the damaged bytes.
+            raise CorruptDataError(f"{self.name} is damaged: its schema is unreadable.") from None
         return [name for (name,) in found]
 
     def _transact(self, session: _Session, work: Callable[[Session], T], durable: bool) -> T:
