@@ -59,6 +59,7 @@ def checkpoint_chunk(run: Run) -> dict[str, Any] | None:
         return None
     thread_id = run.recorder.session.thread_id
     view = views.View(run.graph, run.recorder.codec, thread_id, run.checkpoint, dict(run.parents))
+    is_in_history = run.checkpoint.chain is not None
     tasks, due = [], view.tasks()
     for index in routing.start_order(run.tasks):
         task = due[index]
