@@ -13,7 +13,7 @@ from functools import partial
 from time import time
 from typing import Any
 
-from stepwell._engine import chunks, policies
+from stepwell._engine import chunks, inherited, policies
 from stepwell._engine.actions import Action
 from stepwell._engine.driver import DEFAULT_THREADS, Driver
 from stepwell._engine.futures import Started, ThreadCall
@@ -102,9 +102,12 @@ def start_call(scope: Scope, call: Call, args: Sequence[Any], kwargs: dict[str, 
         key += f"#{scope.count(key)}"
     inner = scope.for_call(call.name, key, time())
     inner.quiet = call.quiet
+    if scope.quiet and call.key is None:
+        inherited.place_call(inner)
     if scope.calls is None:
         with _first_call:
-            scope.calls = scope.calls or Calls(run.config.get("max_concurrency"))
+            in_turn = call.quiet and inherited.has_untaken(scope)
+            scope.calls = scope.calls or Calls(1 if in_turn else run.config.get("max_concurrency"))
     calls, work = scope.calls, partial(_run_call, inner, call, args, kwargs)
     scope.touch()
     asyncio = sys.modules.get("asyncio")
@@ -216,7 +219,7 @@ def _recall(scope: Scope) -> Any:
 
 
 def _check_name(scope: Scope, saved: str) -> None:
-    if saved != scope.name:
+    if saved and saved != scope.name:  # An imported record has no name.
         assert scope.caller
         raise GraphChangedError(
             f"{scope.caller.name!r} now calls task {scope.name!r} where the saved run called "

@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 from time import time
 from typing import TYPE_CHECKING, Any
 
+from stepwell._engine import inherited
 from stepwell._engine.scope import Scope, require_scope
 from stepwell._storage.records import Answer, Checkpoint, Question, digest
 from stepwell._values import Interrupt, Seconds, in_seconds
@@ -30,7 +31,7 @@ def interrupt(
     the answer. After `timeout` with no answer, `graph.recover()` goes on with `default`.
     """
     scope = require_scope()
-    question_id, answer = _look_up(scope)
+    question_id, answer = _look_up(scope, value)
     if answer and answer.status == "expired":
         return default
     adapter = None
@@ -62,8 +63,9 @@ def sleep(seconds: Seconds) -> None:
             raise GraphInterrupt((Interrupt({"sleep_until": until}, question_id),))
 
 
-def _look_up(scope: Scope) -> tuple[str, Answer | None]:
+def _look_up(scope: Scope, asked: Any = None) -> tuple[str, Answer | None]:
     question_id = digest(f"{scope.task_id}/{scope.count('question')}")
+    question_id = inherited.take(scope, "question", question_id, asked)
     session = scope.run.session
     answer = session.answers.get(question_id) if session else None
     return question_id, None if answer is None or answer.status == "withdrawn" else answer

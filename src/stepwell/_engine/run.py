@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from stepwell._engine.configs import DEFAULT_RECURSION_LIMIT, merge_configs, metadata_to_save
 from stepwell._engine.driver import Driver
+from stepwell._engine.inherited import take
 from stepwell._engine.observer import Observer, ambient_config
 from stepwell._engine.plan import Graph, Join, Pending, Reader, Values
 from stepwell._engine.scope import SCOPE_KEY, Scope, current_scope, scope_in
@@ -160,7 +161,8 @@ class Run:
         self.durability = self.options.durability or outer.durability
         self.parents = {**outer.parents, outer.ns: parent.checkpoint_id}
         position = parent.count("subgraph")
-        self.ns = self.call_ns = f"{parent.ns}|{position}" if position else parent.ns
+        own = f"{parent.ns}|{position}" if position else parent.ns
+        self.ns = self.call_ns = take(parent, "subgraph", own)
         if self.graph.checkpointer is True:
             self.ns = without_task_ids(self.ns)
         return inherited

@@ -32,6 +32,8 @@ CUTS: Final = RESERVED + "cuts"
 """Ranges of checkpoint ids that belong to other branches of the thread."""
 VERSION: Final = RESERVED + "version"
 """The `compile(version=)` that wrote the state, if not 1."""
+IMPORTED: Final = RESERVED + "imported"
+"""What the source of an imported thread was like, and the thread's clock after the import."""
 
 RETURN: Final = "__return__"
 """The one part of a `@task` call's result."""
@@ -60,7 +62,8 @@ class Answer(NamedTuple):
     """Kept on the root checkpoint, however deep the question was asked. The last one counts."""
 
     question_id: str
-    status: Literal["given", "expired", "withdrawn"]
+    status: Literal["given", "expired", "withdrawn", "inherited"]
+    """`inherited` is no answer, but what an imported task takes over. Its id is the task's."""
     value: bytes = b""
 
 
