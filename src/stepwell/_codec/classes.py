@@ -76,7 +76,7 @@ class ClassFinder:
         if name in KNOWN:
             return import_class(*name.split(":"))  # type: ignore[no-any-return]
         if self._in_schemas is None:
-            self._in_schemas = {class_name(cls): cls for cls in _mentioned(self._schemas)}
+            self._in_schemas = {class_name(cls): cls for cls in mentioned_in(self._schemas)}
         cls = self._in_schemas.get(name) or last_encoded.get(name) or _loaded(name)
         if cls is None and name.endswith("]"):
             cls = self._specialise(name)
@@ -104,7 +104,7 @@ def _type_argument(name: str) -> Any:
     return matches[0] if len(matches) == 1 else None
 
 
-def _mentioned(schemas: Iterable[Any]) -> Iterator[type]:
+def mentioned_in(schemas: Iterable[Any]) -> Iterator[type]:
     """The data classes that the annotations of `schemas` lead to."""
     pending = list(schemas)
     seen: dict[int, Any] = {}
@@ -144,7 +144,7 @@ def _own_hints(cls: type) -> Iterable[Any]:
 
 def _loaded(name: str) -> type | None:
     module, _, path = name.partition(":")
-    found: Any = sys.modules.get(module)
+    found: Any = sys.modules.get(module) or _as_script(module)
     for step in path.split("."):
         # Not getattr, which would let a stored name set off a module's lazy imports.
         is_namespace = type(found) is ModuleType or issubclass(type(found), type)
@@ -155,6 +155,13 @@ def _loaded(name: str) -> type | None:
         cls for cls in _all_classes() if cls.__qualname__ == path and class_name(cls) == name
     ]
     return next((cls for cls in reversed(matches) if family(cls) is not None), None)
+
+
+def _as_script(module: str) -> ModuleType | None:
+    """The main script, if a command that imported it would have known it as `module`."""
+    main = sys.modules.get("__main__")
+    path = (getattr(main, "__file__", None) or "").replace("\\", "/")
+    return main if f"/{path}".endswith(f"/{module.replace('.', '/')}.py") else None
 
 
 def _all_classes() -> list[type]:
