@@ -224,8 +224,9 @@ def test_only_new_items_are_encoded_again(monkeypatch):
     extra = conversation(1)
     tracker.encode(window + extra)
     assert encoded == extra
-    tracker.encode(window[4:] + extra)
-    assert len(encoded) < 60
+    for start in range(1, 200):
+        tracker.encode(window[start:] + extra)
+    assert len(encoded) < 200 * 8
 
 
 def test_the_shelf_is_bounded():

@@ -7,9 +7,10 @@ from typing import Any, Final
 
 from ormsgpack import packb
 
+from stepwell._codec.blocks import Shelf
 from stepwell._codec.kinds import Builders, Names
 from stepwell._codec.lowering import to_bytes, too_large
-from stepwell._codec.tracking import Shelf, Tracker
+from stepwell._codec.tracking import Tracker
 from stepwell._codec.wire import Builder, Refusal, build, parse
 from stepwell._values import Limits
 from stepwell.errors import CorruptDataError, StorageError, UnsavableValueError
@@ -27,6 +28,11 @@ class Codec:
         self._most_bytes = limits.value_bytes
         self._builders = Builders(schemas)
         self._shelf = Shelf()
+
+    @property
+    def has_adapted(self) -> bool:
+        """Whether some value may have been loaded into a class that has changed since."""
+        return self._builders.has_adapted
 
     def tracker(self, key: str, slot: Hashable = None) -> Tracker:
         """For a key that is encoded at every step. Runs with equal `slot` load similar values."""

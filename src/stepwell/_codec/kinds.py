@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Final, NamedTuple, TypeVar
 
 from stepwell._codec.classes import ClassFinder, class_name, family, last_encoded
-from stepwell._codec.objects import FAMILIES
+from stepwell._codec.objects import FAMILIES, is_current
 from stepwell._codec.shapes import Shape
 from stepwell._codec.standard import standard_builder, standard_code, standard_writer
 from stepwell._codec.wire import DATACLASS, REGISTERED, Builder, Refusal, Writer
@@ -97,6 +97,7 @@ class Builders(dict[tuple[int, bytes], Builder]):
 
     def __init__(self, schemas: Iterable[Any]) -> None:
         self._classes = ClassFinder(schemas)
+        self.has_adapted = False
         self.version = Names.version
 
     def forget(self) -> None:
@@ -120,6 +121,8 @@ class Builders(dict[tuple[int, bytes], Builder]):
         cls = self._classes.find(shape.name)
         if family(cls) != code:
             raise UnknownTypeError(f"{shape.name!r} is not the kind of class it was when stored")
+        if not is_current(cls, code, shape):
+            self.has_adapted = True
         return FAMILIES[code][1](cls, shape)
 
 

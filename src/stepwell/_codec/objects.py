@@ -48,6 +48,17 @@ def _new_fields(shape: Shape, declared: Iterable[str]) -> list[str]:
     return [name for name in declared if name not in shape.fields and name not in shape.unset]
 
 
+def is_current(cls: Any, code: int, shape: Shape) -> bool:
+    """Whether rows of this shape surely load as they are, and would be written again so."""
+    if shape.name != class_name(cls):
+        return False
+    if code == MODEL:
+        return not _new_fields(shape, [*cls.model_fields, *cls.__private_attributes__])
+    if code == DATACLASS:
+        return {field.name for field in dataclasses.fields(cls)} == {*shape.fields, *shape.unset}
+    return code == ENUM or tuple(shape.fields) == cls._fields
+
+
 def _no_default(shape: Shape, field: str) -> UnknownTypeError:
     return UnknownTypeError(
         f"A stored {shape.name!r} has no value for the new field {field!r}; give it a default"

@@ -8,7 +8,7 @@ is immutable. Every check is a pass over a flat list that runs in C.
 from __future__ import annotations
 
 from _weakref import getweakrefcount
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from gc import get_referents
 from itertools import chain
@@ -17,72 +17,100 @@ from typing import Any, Final
 
 from stepwell._codec import standard
 from stepwell._codec.classes import family
-from stepwell._codec.identity import addresses
+from stepwell._codec.identity import addresses, version_finder
 from stepwell._codec.kinds import registered
 from stepwell._codec.objects import slots_of
 from stepwell._codec.wire import DATACLASS, ENUM, IMMUTABLE, MODEL, NAMED_TUPLE
 
 # Watching comes before encoding, so it needs its own defence against cyclic and enormous values.
-_MOST_DEPTH: Final = 48
 _MOST_ITEMS: Final = 1_000_000
+_LONG: Final = 256
 
-_LISTED: Final = sum(map(getrefcount, [[]]))
-"""What `is_unshared` counts for an object that only `Watch.nodes` refers to."""
+_GAP: Final = (object(),)
+"""Follows a container in a flat list, so that an item cannot move to the next one unseen."""
+
+_UNSHARED: Final = sum(map(getrefcount, [[]])) + 3
+"""The references to a node: from `nodes`, its parent, `kept`, and the one list that checks it."""
 
 
 class Unwatchable(Exception):
-    """The values hold something whose changes only encoding can show, such as an array."""
+    """The values hold something whose changes only encoding can show, such as a deque."""
+
+
+class _DictsByVersion:
+    __slots__ = ("dicts", "find", "seen", "views")
+
+    def __init__(self, find: Callable[[dict[Any, Any]], Any]) -> None:
+        self.find = find
+        self.dicts: list[Any] = []
+        self.views: list[Any] = []
+        self.seen = bytearray()
+
+    def add(self, mapping: dict[Any, Any]) -> list[Any]:
+        view = self.find(mapping)
+        self.dicts.append(mapping)
+        self.views.append(view)
+        self.seen += view
+        return get_referents(mapping)
+
+    def is_intact(self) -> bool:
+        return self.seen == b"".join(self.views)
+
+
+class _DictsByContent:
+    __slots__ = ("dicts", "keys", "keys_at", "referents_at")
+
+    def __init__(self) -> None:
+        self.dicts: list[Any] = []
+        self.keys: list[Any] = []
+        self.keys_at, self.referents_at = bytearray(), bytearray()
+
+    def add(self, mapping: dict[Any, Any]) -> list[Any]:
+        keys, referents = [*mapping, *_GAP], get_referents(mapping)
+        if not referents:  # The attributes of an object that stores them inside itself.
+            raise Unwatchable
+        self.dicts += (mapping, _GAP)
+        self.keys += keys
+        self.keys_at += addresses(keys)
+        self.referents_at += addresses([*referents, *_GAP])
+        return referents
+
+    def is_intact(self) -> bool:
+        # String keys are not among a dict's referents.
+        try:
+            keys_at = addresses(chain.from_iterable(self.dicts))
+        except RuntimeError:  # Another thread is changing one.
+            return False
+        return self.keys_at == keys_at and self.referents_at == addresses(
+            get_referents(*self.dicts)
+        )
 
 
 class Watch:
-    __slots__ = (
-        *("containers", "copies", "dicts", "empties", "holders", "keys", "nodes"),
-        *("addresses", "own_references", "referents", "size"),
-    )
+    __slots__ = ("addresses", "bulky", "dicts", "empties", "holders", "kept", "nodes", "size")
 
-    def __init__(self, values: list[Any]) -> None:
-        """Watch the items of `values`, a list that the caller keeps and shows to nobody."""
-        # Objects and filled containers, and what they refer to: values, slots and classes.
-        self.holders: list[Any] = []
-        # Filled containers and their shallow copies, which show lengths and dict keys.
-        self.containers: list[Any] = []
-        self.copies: list[Any] = []
-        self.empties: list[Any] = []
-        # Dicts whose order counts, and their keys in that order.
-        self.dicts: list[dict[Any, Any]] = []
-        # All that is mutable or leads to something mutable, and the references to it that the
-        # values and the watch account for.
+    def __init__(self) -> None:
         self.nodes: list[Any] = []
-        self.own_references = 0
+        """All that is mutable or may lead to something mutable."""
+        self.kept: list[Any] = []
+        """All that the nodes refer to, so that no other object can get its address."""
         self.size = 0
-        self._add_all(values, 1, 0)
-        self.referents = get_referents(*self.holders)
-        self.addresses = addresses(self.referents)
-        self.keys = list(chain.from_iterable(self.dicts))
-
-    def absorb(self, other: Watch) -> None:
-        self.holders += other.holders
-        self.containers += other.containers
-        self.copies += other.copies
-        self.empties += other.empties
-        self.dicts += other.dicts
-        self.nodes += other.nodes
-        self.own_references += other.own_references
-        self.size += other.size
-        self.referents += other.referents
-        self.addresses += other.addresses
-        self.keys += other.keys
+        find = version_finder()
+        self.dicts = _DictsByVersion(find) if find else _DictsByContent()
+        self.empties: list[Any] = []
+        self.bulky: list[tuple[Callable[[Any, Any], bool], Any, Any]] = []
+        """Long lists and arrays, which have a check each."""
+        self.holders: list[Any] = []
+        """The other nodes. `addresses` has their referents: items, slots and classes."""
+        self.addresses = bytearray()
 
     def is_intact(self) -> bool:
-        try:
-            return (
-                not any(self.empties)
-                and addresses(get_referents(*self.holders)) == self.addresses
-                and self.containers == self.copies
-                and (not self.dicts or list(chain.from_iterable(self.dicts)) == self.keys)
-            )
-        except Exception:  # Comparing objects that changed places may run any `__eq__`.
-            return False
+        return (
+            not get_referents(*self.empties)
+            and self.addresses == addresses(get_referents(*self.holders))
+            and self.dicts.is_intact()
+            and (not self.bulky or all(check(node, then) for check, node, then in self.bulky))
+        )
 
     def is_unshared(self) -> bool:
         """Whether nothing else can reach a mutable part, and no part occurs twice.
@@ -90,95 +118,118 @@ class Watch:
         Meaningful only if the watch is intact: no count can then be lower than expected, so the
         sum shows whether any is higher.
         """
-        expected = self.own_references + _LISTED * len(self.nodes)
-        return sum(map(getrefcount, self.nodes)) == expected and not any(
-            map(getweakrefcount, self.holders)
+        nodes = self.nodes
+        return (
+            sum(map(getrefcount, nodes)) == _UNSHARED * len(nodes)
+            and not any(map(getweakrefcount, self.holders))
+            # Whether an array owns its memory, or may be written to, is not watched.
+            and (not self.bulky or all(type(node) is list for _, node, _ in self.bulky))
         )
 
-    def _add_all(self, values: Iterable[Any], references: int, depth: int) -> None:
-        """Watch `values`, each of which has that many references from its parent and the watch."""
-        for value in values:
+    def seems_unshared(self) -> bool:
+        """A quick guess at `is_unshared`."""
+        return sum(map(getrefcount, self.nodes[:1])) <= _UNSHARED + 1
+
+    def add(self, values: Sequence[Any]) -> None:
+        """Also watch `values`, which the caller keeps. If this raises, the watch is useless."""
+        nodes, holders = self.nodes, self.holders
+        pending = _mutable(values)
+        shown: list[Any] = []
+        for value in pending:
             kind = type(value)
             if kind in IMMUTABLE:
                 continue
-            if kind is not dict and kind is not list and kind is not set:
-                self._add_other(value, references, depth + 1)
-            elif value:
-                self._add_container(value, references, depth + 1)
+            if kind is dict or kind is list:
+                if not value:
+                    nodes.append(value)
+                    self.empties.append(value)
+                    continue
                 if kind is dict:
-                    self.dicts.append(value)
-                    self.own_references += 1
-            else:
-                self.empties.append(value)
-                self.nodes.append(value)
-                self.own_references += references + 1
-
-    def _descend(self, length: int, depth: int) -> None:
-        self.size += length
-        if depth > _MOST_DEPTH or self.size > _MOST_ITEMS:
-            raise Unwatchable
-
-    def _add_container(self, container: Any, references: int, depth: int) -> None:
-        self._descend(len(container), depth)
-        self._copy(container, references + 1)
-        self.holders.append(container)
-        if not IMMUTABLE.issuperset(map(type, container)):
-            # A dict's key would be in `keys` too, so a mutable one just counts as shared.
-            self._add_all(container, 3, depth)
-        if type(container) is dict:
-            self._add_all(container.values(), 3, depth)
-
-    def _copy(self, container: Any, references: int) -> None:
-        self.containers.append(container)
-        self.copies.append(container.copy())
-        self.nodes.append(container)
-        self.own_references += references + 1
-
-    def _add_other(self, value: Any, references: int, depth: int) -> None:
-        kind: Any = type(value)
-        if kind in registered:
-            raise Unwatchable
-        code = _code(kind)
-        if code in (MODEL, DATACLASS):
-            self._add_object(value, code, depth)
-            self.holders.append(value)
-            references += 1
-        elif code in (standard.TUPLE, standard.FROZENSET, NAMED_TUPLE):
-            if kind.__dictoffset__:
+                    pending += self.dicts.add(value)
+                elif len(value) > _LONG:
+                    pending += self._add_long_list(value)
+                else:
+                    holders += (value, _GAP)
+                    pending += (inner := get_referents(value))
+                    shown += (*inner, *_GAP)
+            elif kind is set:
+                holders += (value, _GAP)
+                pending += (inner := get_referents(value))
+                shown += (*inner, *_GAP)
+            elif kind in registered:
                 raise Unwatchable
-            self._descend(len(value), depth)
-            before = len(self.nodes)
-            self._add_all(value, 1, depth)
-            if len(self.nodes) == before:
-                return
-        elif code == ENUM or code in standard.FROZEN:
-            return
-        else:
+            elif (is_holder := _inspector(kind)(value)) is None:
+                self.bulky.append((_has_bytes, value, _snapshot(value)))
+            elif is_holder:
+                holders.append(value)
+                pending += (inner := get_referents(value))
+                shown += inner
+            else:
+                continue
+            nodes.append(value)
+            if len(pending) > _MOST_ITEMS:
+                raise Unwatchable
+        self.kept += pending
+        self.size += len(pending)
+        if shown:
+            self.addresses += addresses(shown)
+
+    def _add_long_list(self, value: list[Any]) -> list[Any]:
+        items = tuple(value)
+        self.size += len(items)
+        if self.size > 8 * _MOST_ITEMS:
             raise Unwatchable
-        self.nodes.append(value)
-        self.own_references += references
+        mutable = _mutable(items)
+        self.kept.append([item for item in items if type(item) in IMMUTABLE] if mutable else items)
+        self.bulky.append((_has_items, value, addresses(items)))
+        return mutable
 
-    def _add_object(self, value: Any, code: int | None, depth: int) -> None:
-        kind: Any = type(value)
-        self._descend(1, depth)
-        if kind.__dictoffset__:
-            self._add_container(value.__dict__, 2, depth)
-        if code == MODEL:
-            self._copy(value.__pydantic_fields_set__, 2)
-            self._add_all((value.__pydantic_extra__, value.__pydantic_private__), 2, depth)
-            return
-        try:
-            slots = [slot.__get__(value) for slot in _slots(kind)]
-        except AttributeError:  # A value could move to an empty slot unseen.
-            raise Unwatchable from None
-        self._add_all(slots, 2, depth)
+
+def _mutable(values: Sequence[Any]) -> list[Any]:
+    if len(values) > _LONG and IMMUTABLE.issuperset(map(type, values)):
+        return []
+    return [value for value in values if type(value) not in IMMUTABLE]
+
+
+def _has_items(value: list[Any], located: bytes) -> bool:
+    return addresses(value) == located
+
+
+def _snapshot(array: Any) -> tuple[Any, bytes]:
+    with memoryview(array) as view:
+        if not view.c_contiguous or view.nbytes > 64 * _MOST_ITEMS:
+            raise Unwatchable
+        return (view.format, view.shape, view.strides), view.tobytes()
+
+
+def _has_bytes(array: Any, snapshot: tuple[Any, bytes]) -> bool:
+    layout, data = snapshot
+    try:
+        with memoryview(array) as view:
+            return layout == (view.format, view.shape, view.strides) and data.startswith(view)
+    except ValueError:  # It has been given a dtype that no buffer can have.
+        return False
 
 
 @lru_cache(512)
-def _code(cls: type) -> int | None:
-    return family(cls) or standard.standard_code(cls)
+def _inspector(cls: Any) -> Callable[[Any], bool | None]:
+    """Tells if an instance is a holder (True), cannot change (False), or is an array (None)."""
+    code = family(cls) or standard.standard_code(cls)
+    if code == ENUM or code in standard.FROZEN or issubclass(cls, type):
+        return lambda value: False
+    if code == standard.ARRAY or cls is bytearray:
+        return lambda value: None
+    if code in (standard.TUPLE, standard.FROZENSET, NAMED_TUPLE) and not cls.__dictoffset__:
+        return lambda value: bool(_mutable(value))
+    if code not in (MODEL, DATACLASS):
+        raise Unwatchable
+    slots = list(slots_of(cls).values()) if code == DATACLASS else []
 
+    def inspect(value: Any) -> bool:
+        if cls.__dictoffset__:
+            vars(value)  # Makes the dict, if the attributes have done without one so far.
+        for slot in slots:
+            slot.__get__(value)  # Raises if it is empty, since a value could move to it unseen.
+        return True
 
-@lru_cache(512)
-def _slots(cls: type) -> list[Any]:
-    return list(slots_of(cls).values())
+    return inspect

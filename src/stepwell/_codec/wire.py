@@ -75,6 +75,20 @@ def read_array_header(data: bytes) -> tuple[int, int]:
     return int.from_bytes(data[1:end]), end
 
 
+def cut_items(count: int, body: bytes, size: int) -> list[bytes]:
+    """The encodings of `count` items, in runs of `size`. Empty if they cannot be told apart."""
+    items = unpackb(array_header(count) + body, ext_hook=Ext)
+    try:
+        runs = [array_body(packb(items[at : at + size])) for at in range(0, count, size)]
+    except TypeError:  # Nested more deeply than the packer goes.
+        return []
+    return runs if b"".join(runs) == body else []
+
+
+def array_body(data: bytes) -> bytes:
+    return data[read_array_header(data)[1] :]
+
+
 def parse(data: bytes, read_marker: Callable[[int, bytes], Any]) -> Any:
     """The arrays, maps and scalars of `data`, with each marker replaced by `read_marker`."""
     # The parser ignores trailing bytes, so make it show where it stopped.

@@ -168,7 +168,9 @@ async def advance(run: Run, outcomes: Sequence[Outcome]) -> None:
     try:
         values = outcomes[0].merged or merge(plan, run.values, writes)
         if recorder:
-            recorder.accept(values, () if outcomes[0].merged else writes)
+            # A run that is still opening has only taken its input, which may call no router.
+            is_unseen = run.is_opening and not plan.entry.branches
+            recorder.accept(values, () if outcomes[0].merged else writes, is_unseen=is_unseen)
     except Exception as error:
         return await _reject(run, outcomes, error)
     run.values, tasks = values, routing.schedule(run, outcomes)

@@ -49,12 +49,19 @@ class Recorder:
         """Rows for the next `commit`. Only the run's own coroutine touches them."""
         self._at_exit = run.durability == "exit"
 
-    def accept(self, values: Values, writes: Writes) -> None:
-        """Make `values` the run's state, unless they are not valid or cannot be saved."""
-        run, plan = self.run, self.run.plan
+    def accept(self, values: Values, writes: Writes, *, is_unseen: bool = False) -> None:
+        """Make `values` the run's state, unless they are not valid or cannot be saved.
+
+        `is_unseen`: only the reducers of `writes` have had the state since it was last saved.
+        """
+        run, plan, is_untouched = self.run, self.run.plan, False
         if plan.validate:
             plan.validate(values, writes)
-        self.encoded = encode_state(plan, self.trackers, values, run.values, self.encoded)
+        elif is_unseen:
+            is_untouched = all(plan.channels[key].pure for key, _ in writes)
+        self.encoded = encode_state(
+            plan, self.trackers, values, run.values, self.encoded, is_untouched
+        )
         run.values = values
 
     def record_waiting(self) -> None:

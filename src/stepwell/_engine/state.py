@@ -136,9 +136,17 @@ class Trackers(dict[str, "Tracker"]):
 
 
 def encode_state(
-    plan: Plan, trackers: Trackers, values: Values, before: Values, encoded: Mapping[str, bytes]
+    plan: Plan,
+    trackers: Trackers,
+    values: Values,
+    before: Values,
+    encoded: Mapping[str, bytes],
+    is_untouched: bool,
 ) -> dict[str, bytes]:
-    """Every value that could have changed is looked at again, so edits in place are seen too."""
+    """Every value that could have changed is looked at again, so edits in place are seen too.
+
+    `is_untouched` says that no code which could make one has had the values since `encoded`.
+    """
     fresh = dict(encoded)
     for key in plan.transient:
         if key not in values:
@@ -147,7 +155,7 @@ def encode_state(
         for key, value in values.items():
             if type(value) not in _SCALARS:
                 if key not in plan.untracked:
-                    fresh[key] = trackers[key].encode(value)
+                    fresh[key] = trackers[key].encode(value, is_untouched)
             elif (
                 value is not before.get(key, MISSING) or key not in fresh
             ) and key not in plan.untracked:

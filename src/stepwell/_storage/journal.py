@@ -63,7 +63,8 @@ def pack_checkpoint(
             size, skips = chain.anchor_size, chain.skips + 1
 
     parent: Any = checkpoint.parent_id
-    packer = Packer(values)
+    is_input = checkpoint.source == "input"
+    packer = Packer(values, is_input)
     tasks = packer.tasks(checkpoint.tasks)
     if results:
         # Results are read with the parent, so they can lean only on a state that its rows yield.
@@ -78,7 +79,7 @@ def pack_checkpoint(
     data = pack([flags, step, created, parent, writers, tasks, changes, borrowed, records])
 
     size += len(data)
-    lendable = tasks if checkpoint.source == "input" else []
+    lendable = tasks if is_input else []
     if flags & STEP:
         checkpoint.chain = _new(Chain, (size, chain.steps + 1, *chain[2:6], lendable))
     else:

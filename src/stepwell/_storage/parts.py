@@ -24,10 +24,11 @@ _new: Final = tuple.__new__  # Skips the Python-level constructor of a named tup
 class Packer:
     """Packs the tasks and records of one row against its state."""
 
-    __slots__ = ("cursors", "misses", "values")
+    __slots__ = ("cursors", "misses", "tries", "values")
 
-    def __init__(self, values: Values) -> None:
+    def __init__(self, values: Values, is_input: bool = False) -> None:
         self.values = values
+        self.tries = 0 if is_input else _MISSES  # A short input is news, so it is not in the state.
         self.cursors: dict[str, int] = {}
         self.misses: dict[str, int] = {}
 
@@ -69,8 +70,8 @@ class Packer:
             return None
         misses = self.misses.get(key, 0)
         # A search costs what the value is worth, which a part of a similar size has paid for.
-        if misses >= _MISSES and len(value) > 8 * len(data):
-            return data
+        if misses >= self.tries and len(value) > 8 * len(data):
+            return excerpt(value, data, len(value)) or data
         # Reducers keep the order of tasks, so the next write usually follows the last one found.
         if patch := excerpt(value, data, self.cursors.get(key, 0)):
             self.cursors[key] = patch[3]
