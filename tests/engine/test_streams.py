@@ -1,6 +1,8 @@
 import asyncio
+import gc
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from shapes import asks, chain, fails, says, side_by_side
@@ -71,6 +73,17 @@ def test_leaving_a_stream_leaves_the_thread_resumable_at_once(closes, saver, thr
     at_once = {"configurable": {**thread["configurable"], "multitask_strategy": "reject"}}
     assert graph.invoke(None, at_once) == {"log": ["a", "b"]}
     assert (list(stream), ran) == ([], ["a", "b"])
+
+
+def test_a_stream_that_only_the_garbage_collector_finds_gives_its_thread_up(saver, thread):
+    graph = chain(a=says("a"), b=says("b")).compile(saver)
+    cycle = [graph.stream({}, thread)]
+    next(cycle[0])
+    cycle.append(cycle)
+    del cycle
+    gc.collect()
+    with ThreadPoolExecutor(1) as elsewhere:
+        assert elsewhere.submit(graph.invoke, None, thread).result(10) == {"log": ["a", "b"]}
 
 
 def test_an_edit_from_inside_the_stream_loop_is_taken_up(saver, thread):

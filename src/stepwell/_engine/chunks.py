@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from stepwell._engine import routing, views
 from stepwell._engine.outcome import Outcome
-from stepwell._engine.plan import Values, Writes
+from stepwell._engine.plan import Reader, Values, Writes
 from stepwell._engine.scope import PREVIOUS, Scope
 from stepwell._engine.state import decode_state
 from stepwell._engine.tasks import input_of
@@ -174,7 +174,7 @@ def _announce(run: Run, outcome: Outcome, scope: Scope | None) -> None:
         for observer in run.observers if outcome.scope else ():
             observer.announce(outcome.scope, outcome.result)  # type: ignore[arg-type]
         if "updates" in run.modes:
-            update(run, outcome.node.name, _update_of(run, outcome.shown), outcome.is_cached)
+            update(run, outcome.node.name, update_of(run.shown, outcome.shown), outcome.is_cached)
     elif outcome.interrupts:
         run.emit("updates", {INTERRUPT: outcome.interrupts})
         state_shown(run, outcome.interrupts)
@@ -183,8 +183,7 @@ def _announce(run: Run, outcome: Outcome, scope: Scope | None) -> None:
         task_result(scope, outcome.shown, outcome.error, outcome.interrupts)
 
 
-def _update_of(run: Run, writes: Writes) -> Any:
-    reader = run.shown
+def update_of(reader: Reader, writes: Writes) -> Any:
     if not reader.takes_all:
         writes = [write for write in writes if write[0] in reader.keys]
     if not writes:

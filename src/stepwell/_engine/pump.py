@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import gc
+import threading
 import types
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
@@ -13,6 +15,10 @@ from stepwell._engine.loop import Halted
 from stepwell._engine.outcome import trim_traceback
 from stepwell._engine.run import Run
 from stepwell._engine.sinks import READY, Sink
+from stepwell._engine.threads import spawn
+
+_collector = threading.local()
+gc.callbacks.append(lambda phase, _: setattr(_collector, "is_running", phase == "start"))
 
 
 class Pump:
@@ -99,7 +105,11 @@ class Pump:
                 while chunks:
                     yield chunks.popleft()
         finally:
-            finish(self._close())
+            # The garbage collector may have interrupted code that holds one of the saver's locks.
+            if self._work and getattr(_collector, "is_running", False):
+                spawn(lambda: finish(self._close()))
+            else:
+                finish(self._close())
 
     async def aread(self) -> AsyncIterator[Any]:
         chunks = self._start(async_driver(), None)

@@ -191,6 +191,8 @@ class Run:
         self.naming = {key: merged.pop(key) for key in _ABOUT_ONE_CALL if key in merged}
         if merged.setdefault("recursion_limit", DEFAULT_RECURSION_LIMIT) < 1:
             raise ValueError("recursion_limit must be at least 1")
+        if merged.get("max_concurrency", 1) < 1:
+            raise ValueError("max_concurrency must be at least 1")
         if self.durability not in ("sync", "async", "exit"):
             raise ValueError(f"durability must be 'sync', 'async' or 'exit': {self.durability!r}")
         thread_id = merged["configurable"].get("thread_id")
