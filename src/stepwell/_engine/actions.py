@@ -84,6 +84,8 @@ class Action:
 
 
 def is_async(function: Any) -> bool:
+    if is_bare(function):
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
     while isinstance(function, partial):
         function = function.func
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(
@@ -91,7 +93,14 @@ def is_async(function: Any) -> bool:
     )
 
 
+def is_bare(function: Any) -> bool:
+    """Undecorated, so that its code tells all that `inspect.signature` would, and much sooner."""
+    return type(function) is FunctionType and not function.__dict__
+
+
 def _injectable(function: Any, first: int) -> tuple[tuple[str, int, bool], ...]:
+    if is_bare(function) and _INJECTABLE.keys().isdisjoint(function.__code__.co_varnames):
+        return ()
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # Some built-ins have no signature.

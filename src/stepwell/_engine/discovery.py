@@ -1,8 +1,9 @@
-"""Finding the graph that a node is, or that its function calls."""
+"""Finding the graph that a node is or calls, and whether it calls tasks, from its code."""
 
 from __future__ import annotations
 
 import dis
+import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,15 +21,26 @@ _WRAPPED = ("func", "afunc", "bound", "first", "middle", "last", "__wrapped__")
 
 def subgraph_of(node: Node) -> Graph | None:
     if node.subgraph is MISSING:
-        node.subgraph = node.action and (node.action.graph or _search(node.action.source))
+        node.subgraph = node.action and (
+            node.action.graph or _search(node.action.source, "run_as_node")
+        )
     return node.subgraph  # type: ignore[no-any-return]
 
 
-def _search(source: Any) -> Any:
+def calls_tasks(node: Node) -> bool:
+    """A call that cannot be seen in the code is known of from the node's second run on."""
+    if node.calls_tasks is None:
+        action = node.action if "stepwell.func" in sys.modules else None
+        node.calls_tasks = bool(action and _search(action.source, "is_task"))
+    return node.calls_tasks
+
+
+def _search(source: Any, marker: str) -> Any:
+    """The first object that `source` can reach whose class has the attribute `marker`."""
     queue, seen = deque([source]), set[int]()
     while queue and len(seen) < _MOST_OBJECTS:
         item = queue.popleft()
-        if hasattr(type(item), "run_as_node"):
+        if hasattr(type(item), marker):
             return item
         if id(item) not in seen:
             seen.add(id(item))

@@ -8,6 +8,7 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from stepwell._engine import chunks, routing
+from stepwell._engine.discovery import calls_tasks
 from stepwell._engine.outcome import Outcome
 from stepwell._engine.plan import Writes
 from stepwell._engine.questions import open_questions
@@ -28,7 +29,7 @@ class Halted(BaseException):
 async def run_steps(run: Run) -> None:
     """Go on until the graph ends or pauses. A subgraph pauses by raising."""
     driver, sink, control = run.driver, run.sink, run.control
-    is_inline = not (run.graph.step_timeout or (sink and sink.is_live))
+    may_inline = not (run.graph.step_timeout or (sink and sink.is_live))
     while True:
         if sink:
             await sink.flush()
@@ -49,7 +50,9 @@ async def run_steps(run: Run) -> None:
                 await sink.flush()
         if driver.is_async:
             await driver.breathe()
-        if is_inline and len(run.tasks) == 1 and not run.finished:
+        is_lone = may_inline and len(run.tasks) == 1 and not run.finished
+        # The updates of a node's `@task` calls are due while it still runs.
+        if is_lone and not (sink and calls_tasks(run.tasks[0].node)):
             outcomes = [await execute(run, 0)]
             is_done = outcomes[0].status == "done"
         else:

@@ -122,6 +122,7 @@ class Node:
     joins: Sequence[Join] = ()
     subgraph: Any = MISSING
     """The graph that the node is or calls, or None, once it has been looked for."""
+    calls_tasks: bool | None = None
     by_edge: Pending = field(init=False)
     by_goto: Pending = field(init=False)
     has_policy: bool = field(init=False)

@@ -98,7 +98,7 @@ class Run:
     has_folded = False
     """`values` has gone past the checkpoint, to show what a paused step's tasks wrote."""
     has_ended = False
-    _unsaved_seed = ""
+    _unsaved_stem = ""
 
     def __init__(
         self,
@@ -212,9 +212,10 @@ class Run:
 
     def unsaved_id(self, step: int) -> str:
         """Stands in for a checkpoint id. In a subgraph it is the same when the parent resumes."""
-        if not self._unsaved_seed:
-            vars(self).setdefault("_unsaved_seed", self.call_ns or os.urandom(16).hex())
-        return derive_task_id(self._unsaved_seed, step)
+        if not self._unsaved_stem:
+            stem = derive_task_id(self.call_ns or os.urandom(16).hex(), 0)[:-8]
+            vars(self).setdefault("_unsaved_stem", stem)
+        return f"{self._unsaved_stem}{step + 1:08x}"
 
     def result(self) -> Any:
         return self.output.pick(self.values) if self.has_output else None

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from hashlib import blake2b
 from typing import Any, Final, Literal, NamedTuple
 
 Parts = Sequence[tuple[str, bytes]]
@@ -120,8 +121,6 @@ class Checkpoint:
 
 def digest(text: str) -> str:
     """32 hex digits that stand for `text`."""
-    from hashlib import blake2b  # Loads OpenSSL, which most runs without a saver never need.
-
     return blake2b(text.encode("utf-8", "surrogatepass"), digest_size=16).hexdigest()
 
 

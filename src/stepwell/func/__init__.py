@@ -30,6 +30,7 @@ _Retries = RetryPolicy | Sequence[RetryPolicy] | None
 class TaskFunction(Generic[P, R]):
     """Calling it gives a future: use `.result()`, or `await` it in an async function."""
 
+    is_task = True
     is_plain_callable = False
 
     def __init__(self, function: Callable[P, R], call: Call) -> None:
@@ -37,7 +38,9 @@ class TaskFunction(Generic[P, R]):
         self.func, self._call = function, call
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return start_call(require_scope(), self._call, args, kwargs)
+        scope = require_scope()
+        scope.pending.node.calls_tasks = True
+        return start_call(scope, self._call, args, kwargs)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -134,6 +137,7 @@ class entrypoint:
             timeout=_timeout(action, self.timeout),
             triggers=(START,),
             is_entry=True,
+            calls_tasks=True,
         )
         plan = Plan(
             {node.name: node},

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import is_dataclass
 from functools import partial
 from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, ClassVar, Literal, Union, get_args, get_origin, get_type_hints
 
+from stepwell._engine.actions import is_bare
 from stepwell._engine.plan import Reader, Values, Writes
 from stepwell._engine.state import blame
 from stepwell._values import ROOT, Command
@@ -117,11 +118,9 @@ def _annotation(function: Any, which: Literal["first", "return"]) -> Any:
     if hasattr(function, "invoke") or not callable(function):
         return None
     try:
-        signature = inspect.signature(function)
-        first = next((p for p in signature.parameters.values() if p.kind in _POSITIONAL), None)
-        hint = signature.return_annotation if which == "return" else first and first.annotation
-        if hint is None or hint is signature.empty:
-            return None
+        hint = _as_written(function, which)
+        if hint is None or isinstance(hint, type):
+            return hint
         body = function if inspect.isroutine(function) else type(function).__call__
         names = getattr(inspect.unwrap(body), "__globals__", {})
         return get_type_hints(SimpleNamespace(__annotations__={"hint": hint}), names)["hint"]
@@ -129,10 +128,23 @@ def _annotation(function: Any, which: Literal["first", "return"]) -> Any:
         return None
 
 
-def input_schema_of(function: Any) -> Any:
+def _as_written(function: Any, which: Literal["first", "return"]) -> Any:
+    if is_bare(function):
+        code = function.__code__
+        first = code.co_varnames[0] if code.co_argcount else ""
+        return function.__annotations__.get(first if which == "first" else "return")
+    signature = inspect.signature(function)
+    hints = [p.annotation for p in signature.parameters.values() if p.kind in _POSITIONAL]
+    hint = signature.return_annotation if which == "return" else next(iter(hints), None)
+    return None if hint is signature.empty else hint
+
+
+def input_schema_of(function: Any, known: Container[Any]) -> Any:
     hint = None if isinstance(function, partial) else _annotation(function, "first")
+    if not isinstance(hint, type):
+        return None
     try:
-        return hint if isinstance(hint, type) and has_keys(hint) and fields_of(hint) else None
+        return hint if has_keys(hint) and (hint in known or fields_of(hint)) else None
     except NameError:
         return None
 

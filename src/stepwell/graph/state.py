@@ -126,7 +126,12 @@ class StateGraph:
         aliases = (aliases,) if isinstance(aliases, str) else tuple(map(_plain, aliases))
         for new in (name, *aliases):
             self._check_name(new)
-        schema = input_schema or input or _schemas.input_schema_of(action) or self.state_schema
+        schema = (
+            input_schema
+            or input
+            or _schemas.input_schema_of(action, self.schemas)
+            or self.state_schema
+        )
         self._add_schema(schema)
         self.nodes[name] = StateNodeSpec(
             _action(action, name),
@@ -194,7 +199,7 @@ class StateGraph:
             raise ValueError(f"Branch with name `{name}` already exists for node `{source}`")
         paths = _schemas.paths_of(path) if path_map is None else path_map
         ends = dict(paths) if isinstance(paths, Mapping) else {end: end for end in paths} or None
-        schema = _schemas.input_schema_of(path)
+        schema = _schemas.input_schema_of(path, self.schemas)
         self._add_schema(schema)
         self.branches[_plain(source)][name] = BranchSpec(_action(path, name), ends, schema)
         return self

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
@@ -157,8 +156,6 @@ class Running(Settings):
                 run = self._new_run(driver, config, kwargs)
                 default = "values" if run.parent else self.stream_mode
                 run.sink = Sink(default if mode is None else mode, subgraphs, version)
-                # Any node might call a `@task`, whose update is due while the node still runs.
-                run.sink.is_live |= "stepwell.func" in sys.modules
                 return run, input
             at_head = merge_configs(config, {"configurable": {"checkpoint_id": None}})
             run = self._new_run(driver, at_head, kwargs, True)
