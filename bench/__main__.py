@@ -16,6 +16,7 @@ from bench.sampling import Sampler
 
 ROOT = Path(__file__).parent.parent
 GROUPS = [*catalog.COMPARISONS, "encryption", *catalog.GROWTH, *scripts.SCRIPTS]
+SLOW = ["scale-elsewhere"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -37,7 +38,7 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--write takes whole groups, so it cannot go with -k")
     if not options.groups:
         options.write = not options.k
-        left_out = scripts.SCRIPTS if options.k else () if options.full else scripts.SLOW
+        left_out = [*([] if options.full else SLOW), *(scripts.SCRIPTS if options.k else [])]
         options.groups = [group for group in GROUPS if group not in left_out]
     return options
 
@@ -123,11 +124,13 @@ def main() -> int:
             sys.dont_write_bytecode = False
         run = Run(options, stack.enter_context(Sampler(start_postgres(stack))))
         for group in options.groups:
+            earlier_failures = len(run.failures)
             if table := run.table(group):
                 print(f"\n## {group}\n\n{table}\n", flush=True)
-                if options.write:
+                # A table that lacked its failed rows would pass for a whole one.
+                if options.write and len(run.failures) == earlier_failures:
                     tables.fill(page, {group: table})
-        if options.write:
+        if options.write and not run.failures:
             run.write_overview(page)
     print(*run.failures, sep="\n", file=sys.stderr)
     return 1 if run.failures else 0

@@ -8,6 +8,7 @@ class Contender(NamedTuple):
     name: str
     library: str
     delta: bool = False
+    durability: str | None = None
     encrypted: bool = False
     profiled: bool = False
 
@@ -17,6 +18,7 @@ ENCRYPTED = Contender("stepwell, encrypted", "stepwell", encrypted=True)
 PROFILED = Contender("stepwell, profiled", "stepwell", profiled=True)
 LANGGRAPH = Contender("LangGraph", "langgraph")
 DELTA = Contender("LangGraph, DeltaChannel", "langgraph", delta=True)
+COMMITTING = Contender('LangGraph, `durability="sync"`', "langgraph", durability="sync")
 DBOS = Contender("DBOS", "dbos")
 CORE = Contender("langchain-core alone", "core")
 BARE = Contender("Bare commits", "bare")
@@ -64,6 +66,6 @@ class Case:
     @property
     def contenders(self) -> list[Contender]:
         on_disk = self.backend in ON_DISK
-        left_out = {DBOS: not on_disk, DELTA: self.backend == "none"}
+        left_out = {DBOS: not on_disk, COMMITTING: not on_disk, DELTA: self.backend == "none"}
         rivals = [rival for rival in self.rivals if not left_out.get(rival)]
         return [STEPWELL, *rivals, *([BARE] if on_disk and self.commits else [])]

@@ -1,13 +1,18 @@
 """Every row of the benchmark, by group."""
 
+# One line per row reads as a table.
+# ruff: noqa: E501
+
 from dataclasses import replace
 from typing import NamedTuple
 
-from bench.cases import CORE, DBOS, DELTA, ENCRYPTED, LANGGRAPH, Case
+from bench.cases import COMMITTING, CORE, DBOS, DELTA, ENCRYPTED, LANGGRAPH, Case
 
 ALL = "none memory sqlite postgres"
 SAVED = "memory sqlite postgres"
-WITH_DBOS, WITH_DELTA, WITH_CORE = ((LANGGRAPH, rival) for rival in (DBOS, DELTA, CORE))
+WITH_DBOS = (LANGGRAPH, COMMITTING, DBOS)
+WITH_DELTA = (LANGGRAPH, DELTA)
+WITH_CORE = (LANGGRAPH, CORE)
 
 
 def rows(
@@ -116,6 +121,7 @@ def series(title, workload, size, backends, figures, aio="", **options):
 
 COSTS = {"time": "time to write", "disk": "disk", "memory": "memory added"}
 OPEN = {**COSTS, "open": "time to open"}
+PAGE = {"page": "page of 50 waiting"}
 
 # fmt: off
 GROWTH = {
@@ -127,7 +133,13 @@ GROWTH = {
         *series("{size} messages", "chats.chat", 4000, "sqlite", OPEN, then="reopen"),
         *series("{size} steps", "graphs.steps", 100_000, "sqlite", OPEN, then="reopen_steps"),
         *series("{size} Sends", "graphs.sends", 10_000, "sqlite", COSTS),
-        *series("{size} threads", "graphs.many_threads", 100_000, "sqlite", {**OPEN, "page": "page of 50 waiting"}, then="reopen_threads"),
+        *series("{size} threads", "graphs.many_threads", 100_000, "sqlite", {**OPEN, **PAGE}, then="reopen_threads"),
+    ],
+    "scale-elsewhere": [
+        *series("{size} messages", "chats.chat", 4000, "postgres", OPEN, then="reopen"),
+        *series("{size} steps", "graphs.steps", 100_000, "postgres", OPEN, then="reopen_steps"),
+        *series("{size} threads", "graphs.many_threads", 100_000, "postgres", {**OPEN, **PAGE}, then="reopen_threads"),
+        *series("{size} threads", "graphs.threads_in_memory", 100_000, "memory", PAGE),
     ],
 }
 # fmt: on

@@ -80,6 +80,8 @@ class Rig:
 
     async def call(self, graph, method, *args, **kwargs):
         """Call `method` or its async twin. A stream is read to its end and returned as a list."""
+        if self.contender.durability:
+            kwargs["durability"] = self.contender.durability
         if not self.is_async:
             result = getattr(graph, method)(*args, **kwargs)
             return list(result) if hasattr(result, "__next__") else result

@@ -82,6 +82,16 @@ def without_a_loop(coroutine):
 # In the main process
 
 
+def bytes_on_disk(backend, place):
+    if backend == "sqlite":
+        return sum(file.stat().st_size for file in Path(place).parent.iterdir())
+    import psycopg
+
+    with psycopg.connect(place) as connection:
+        query = "SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables"
+        return int(connection.execute(query).fetchone()[0])
+
+
 class Sampler(ExitStack):
     """`server` is a `PostgresServer`, or None if no case needs one."""
 
@@ -120,8 +130,8 @@ class Sampler(ExitStack):
                     in_a_fork, module, stage, case, contender, place
                 ).result()
                 figures |= found
-            if case.backend == "sqlite":
-                figures["disk"] = sum(file.stat().st_size for file in Path(place).parent.iterdir())
+            if has_saver:
+                figures["disk"] = bytes_on_disk(case.backend, place)
         return {**figures, "wall": time.perf_counter() - started}, digest
 
     def parent(self, *imports):

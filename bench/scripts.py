@@ -24,4 +24,3 @@ def store_table(server, full: bool) -> str:
 
 
 SCRIPTS = {"store": store_table}
-SLOW = ()

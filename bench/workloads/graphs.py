@@ -233,3 +233,8 @@ async def reopen_threads(rig, size):
         pages = [list(rig.saver.threads(status="interrupted", limit=50)) for _ in range(20)]
     rig.figures["page"] /= len(pages)
     assert len(pages[-1]) >= min(size, 50)
+
+
+async def threads_in_memory(rig, size):
+    await many_threads(rig, size)
+    await reopen_threads(rig, size)

@@ -16,7 +16,7 @@ async def run(rig, size, fields, change, start):
     def step(state):
         return {"step": state["step"] + 1, **change(state)}
 
-    schema = TypedDict("State", {"step": int, **fields})  # noqa: UP013
+    schema = TypedDict("State", {"step": int, **fields})
     builder = cycle(rig, schema, step, lambda state: state["step"] >= size)
     graph = builder.compile(checkpointer=rig.saver)
     with rig.timed():
