@@ -254,7 +254,7 @@ def test_refusals_name_the_place_and_leave_the_tracker_usable():
 
 def test_watching_gives_up_on_an_enormous_value():
     with pytest.raises(watching.Unwatchable):
-        watching.Watch([[[0] * 100_000] * 100_000])
+        watching.Watch().add([[[0] * 100_000] * 100_000])
 
 
 def test_addresses_are_the_ids():

@@ -8,51 +8,44 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable
-from functools import cache
 from struct import pack
 from typing import Any, Final
+
+try:
+    import ctypes
+except ImportError:
+    ctypes = None  # type: ignore[assignment]
 
 ADDRESS_SIZE: Final = tuple.__itemsize__
 
 
-def addresses(objects: Iterable[Any]) -> bytes:
-    """The ids of `objects`, packed. Keep the objects alive for as long as the result is used."""
-    return _reader()(tuple(objects))
+def _one_by_one(objects: Iterable[Any]) -> bytes:
+    ids = list(map(id, objects))
+    return pack(f"{len(ids)}P", *ids)
 
 
-def _one_by_one(objects: tuple[Any, ...]) -> bytes:
-    return pack(f"{len(objects)}P", *map(id, objects))
-
-
-@cache
-def _reader() -> Callable[[tuple[Any, ...]], bytes]:
-    try:
-        from ctypes import string_at
-    except ImportError:
+def _choose_reader() -> Callable[[Iterable[Any]], bytes]:
+    # Offsets from one object to another fit a signed word only in a 64-bit address space.
+    if ctypes is None or ADDRESS_SIZE != 8:
         return _one_by_one
-    start = tuple.__basicsize__
+    memory = ctypes.cast(id(None), ctypes.POINTER(ctypes.c_char))
+    offset = tuple.__basicsize__ - id(None)
 
-    def at_once(objects: tuple[Any, ...]) -> bytes:
+    def at_once(objects: Iterable[Any]) -> bytes:
         # A tuple already is an array of addresses. Copying it out is ten times as fast as `is`.
-        return string_at(id(objects) + start, len(objects) * ADDRESS_SIZE)
+        objects = tuple(objects)
+        start = id(objects) + offset
+        return memory[start : start + len(objects) * ADDRESS_SIZE]  # type: ignore[return-value]
 
-    probe = (None, start, at_once)
-    return at_once if at_once(probe) == _one_by_one(probe) else _one_by_one
+    probe = (None, offset, at_once)
+    return at_once if id(probe) < sys.maxsize and at_once(probe) == _one_by_one(probe) else _one_by_one
 
 
-@cache
-def version_finder() -> Callable[[dict[Any, Any]], Any] | None:
-    """A function from a dict to a live view of its version (PEP 509), if dicts have one.
-
-    Every change gives a dict a version that it never had before.
-    """
-    if sys.version_info >= (3, 13):  # Setting an attribute may leave it alone; 3.14 has none.
+def _choose_version_finder() -> Callable[[dict[Any, Any]], Any] | None:
+    # In 3.13 setting an attribute may leave the version alone, and 3.14 has none.
+    if ctypes is None or sys.version_info >= (3, 13):
         return None
-    try:
-        from ctypes import c_uint64
-    except ImportError:
-        return None
-    view_at, start = c_uint64.from_address, object.__basicsize__ + ADDRESS_SIZE
+    view_at, start = ctypes.c_uint64.from_address, object.__basicsize__ + ADDRESS_SIZE
 
     def find(mapping: dict[Any, Any]) -> Any:
         return view_at(id(mapping) + start)
@@ -63,3 +56,10 @@ def version_finder() -> Callable[[dict[Any, Any]], Any] | None:
         probe["a"] = value
         seen.add(view.value)
     return find if len(seen) == 3 else None
+
+
+addresses: Final = _choose_reader()
+"""The ids of some objects, packed. Keep the objects alive for as long as the result is used."""
+
+version_of: Final = _choose_version_finder()
+"""A live view of a dict's version (PEP 509), which every change renews. Keep the dict alive."""

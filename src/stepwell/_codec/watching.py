@@ -17,7 +17,7 @@ from typing import Any, Final
 
 from stepwell._codec import standard
 from stepwell._codec.classes import family
-from stepwell._codec.identity import addresses, version_finder
+from stepwell._codec.identity import addresses, version_of
 from stepwell._codec.kinds import registered
 from stepwell._codec.objects import slots_of
 from stepwell._codec.wire import DATACLASS, ENUM, IMMUTABLE, MODEL, NAMED_TUPLE
@@ -95,8 +95,7 @@ class Watch:
         self.kept: list[Any] = []
         """All that the nodes refer to, so that no other object can get its address."""
         self.size = 0
-        find = version_finder()
-        self.dicts = _DictsByVersion(find) if find else _DictsByContent()
+        self.dicts = _DictsByVersion(version_of) if version_of else _DictsByContent()
         self.empties: list[Any] = []
         self.bulky: list[tuple[Callable[[Any, Any], bool], Any, Any]] = []
         """Long lists and arrays, which have a check each."""

@@ -14,6 +14,7 @@ from stepwell._storage.records import Answer, Parts, PendingTask, Question, Task
 
 Values = dict[str, bytes]
 
+_ANSWER_STATUSES: Final = ("given", "expired", "withdrawn", "inherited")
 _MISSES: Final = 4
 """Searches of one key that may fail in one row. Without a limit, many tasks times a long value
 would be quadratic."""
@@ -136,7 +137,7 @@ def _unpack_full_record(fields: list[Any], values: Values) -> TaskRecord:
 def unpack_answers(packed: list[Any]) -> dict[str, Answer]:
     answers = {}
     for question_id, status, value in packed:
-        if status not in ("given", "expired", "withdrawn") or type(value) is not bytes:
+        if status not in _ANSWER_STATUSES or type(value) is not bytes:
             raise ValueError("an answer is malformed")
         answers[question_id] = Answer(question_id, status, value)
     return answers
