@@ -45,8 +45,7 @@ async def _run(run: Run, input: Any) -> Any:
         if recorder := run.recorder:
             if recorder.session.namespace_users.get(run.ns) is run:
                 del recorder.session.namespace_users[run.ns]
-            # The next run can take over the objects that nobody refers to any more.
-            recorder.trackers.release()
+            recorder.let_go()
             run.values = {}
 
 

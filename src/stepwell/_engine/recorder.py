@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 from time import time
 from typing import TYPE_CHECKING
+from weakref import proxy
 
 from stepwell._engine.driver import Driver
 from stepwell._engine.heads import recent_heads
@@ -63,6 +64,12 @@ class Recorder:
             plan, self.trackers, values, run.values, self.encoded, is_untouched
         )
         run.values = values
+
+    def let_go(self) -> None:
+        """The run has ended. The next can take over the objects that nobody refers to any more."""
+        self.trackers.release()
+        # In a cycle, the run's copy of the state would stay until the garbage collector came.
+        self.run = proxy(self.run)
 
     def record_waiting(self) -> None:
         """Call only while `encoded` is not yet part of a checkpoint."""
