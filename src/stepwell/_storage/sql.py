@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from stepwell._storage import schema, upkeep, writes
+from stepwell._storage import run_blobs, schema, upkeep, writes
 from stepwell._storage.backend import (
     ANYONE,
     Backend,
@@ -222,6 +222,7 @@ class SqlBackend(Backend):
         while page := [thread_id for (thread_id,) in self.database.query(sql, (last,))]:
             busy += [each for each in page if not upkeep.rewrite(self, each, list)]
             last = page[-1]
+        run_blobs.reseal(self.database, self.sealer)
         if not busy:
             self.database.mark_key(schema.COMPONENT, self.sealer)
         self.database.scrub()
