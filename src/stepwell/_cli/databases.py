@@ -12,13 +12,17 @@ from typing import TYPE_CHECKING, Any, Final, Literal, NamedTuple
 
 import click
 
+from stepwell.errors import EncryptionKeyError
+
 if TYPE_CHECKING:
     from stepwell.checkpoint._sql import SqlSaver
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 DATABASE_VARIABLE: Final = "STEPWELL_DATABASE"
 KEY_VARIABLE: Final = "STEPWELL_ENCRYPTION_KEY"
 
-_POSTGRES: Final = re.compile(r"postgres(ql)?://|(host|hostaddr|port|dbname|user|service)=")
+_POSTGRES: Final = re.compile(r"postgres(ql)?://|(.* )?(host|hostaddr|dbname|service)=")
 _OTHER_URL: Final = re.compile(r"([a-zA-Z][\w+]+)://")
 
 schema_option: Final = click.option(
@@ -40,10 +44,8 @@ class Location(NamedTuple):
         """A saver that is closed when the command ends. Only `create` makes a file or tables."""
         if mode == "write":
             with self._saver(read_only=True) as probe:
-                probe.setup()
-        saver = click.get_current_context().with_resource(self._saver(mode == "read"))
-        saver.setup()
-        return saver
+                _set_up(probe)
+        return _set_up(click.get_current_context().with_resource(self._saver(mode == "read")))
 
     def _saver(self, read_only: bool) -> SqlSaver:
         if not self.target:
@@ -66,6 +68,14 @@ class Location(NamedTuple):
         from stepwell.checkpoint.sqlite import SqliteSaver
 
         return SqliteSaver(self.target, **options)
+
+
+def _set_up(saver: SqlSaver) -> SqlSaver:
+    try:
+        saver.setup()
+    except EncryptionKeyError as error:
+        raise click.ClickException(f"{error} Commands read it from {KEY_VARIABLE}.") from error
+    return saver
 
 
 def encryption_key() -> list[bytes | None] | None:
@@ -100,6 +110,10 @@ def database_argument(command: Callable[..., Any]) -> Callable[..., Any]:
     return click.argument("database", nargs=-1, metavar="[DATABASE]")(schema_option(located))
 
 
+def _is_database(word: str) -> bool:
+    return bool(_POSTGRES.match(word) or _OTHER_URL.match(word)) or os.path.isfile(word)
+
+
 def database_and_threads(command: Callable[..., Any]) -> Callable[..., Any]:
     """Adds `[DATABASE] [THREAD]...`, passed on as `database` and `thread_ids`."""
 
@@ -107,7 +121,7 @@ def database_and_threads(command: Callable[..., Any]) -> Callable[..., Any]:
     def located(words: tuple[str, ...], schema: str | None, **rest: Any) -> Any:
         target = os.environ.get(DATABASE_VARIABLE, "")
         # A mistyped path passes for a thread, and is then refused as one that does not exist.
-        if words and (not target or _POSTGRES.match(words[0]) or os.path.isfile(words[0])):
+        if words and (not target or _is_database(words[0])):
             target, words = words[0], words[1:]
         thread_ids = list(dict.fromkeys(words))
         return command(database=Location(target, schema), thread_ids=thread_ids, **rest)

@@ -11,7 +11,8 @@ from typing import Any, Final, NoReturn
 import click
 
 from stepwell import __version__
-from stepwell._cli.terminal import explain, one_line
+from stepwell._cli.terminal import one_line
+from stepwell._operating.failures import explain
 
 _COMMANDS: Final = {
     "threads": "reading:threads",

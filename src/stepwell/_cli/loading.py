@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 from stepwell._alias import replace_langgraph
-from stepwell._cli.databases import Location
-from stepwell._cli.terminal import explain
+from stepwell._cli.databases import Decorator, Location
+from stepwell._operating.failures import explain
 
 if TYPE_CHECKING:
     from stepwell.pregel import Pregel
 
 
-def graph_option(*, required: bool = True) -> Any:
+def graph_option(*, required: bool = True) -> Decorator:
     return click.option(
         "--graph",
         "graph_name",

@@ -6,11 +6,9 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Final, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, Final, TypeVar
 
 import click
-
-from stepwell import errors
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -43,9 +41,9 @@ def print_json(value: Any) -> None:
     click.echo(to_json(value, 2).encode())
 
 
-def print_json_array(items: Iterable[Any]) -> None:
+def print_json_array(items: Iterable[Any], file: BinaryIO | None = None) -> None:
     """One array, an item to a line, written as the items come."""
-    write, before = sys.stdout.buffer.write, b"[\n"
+    write, before = (file or sys.stdout.buffer).write, b"[\n"
     for item in items:
         write(before + to_json(item).encode())
         before = b",\n"
@@ -55,15 +53,6 @@ def print_json_array(items: Iterable[Any]) -> None:
 
 def say(text: str, *, err: bool = False) -> None:
     click.echo(safe(text), err=err)
-
-
-def explain(error: BaseException) -> str:
-    """An error for someone who has not seen the code: its type only where that adds something."""
-    if isinstance(error, click.ClickException):
-        return error.format_message()
-    if type(error).__module__ == errors.__name__ or type(error) in (ValueError, ImportError):
-        return str(error)
-    return f"{type(error).__name__}: {error}"
 
 
 def console(*, stderr: bool = False) -> Console:

@@ -1,0 +1,1 @@
+"""What the command line and the inspector share: seeing and steering any owner's threads."""
