@@ -1,0 +1,1 @@
+"""Copies threads and Store items out of a LangGraph database. See docs/importing.md."""
