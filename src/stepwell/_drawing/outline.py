@@ -90,7 +90,7 @@ class _Walk:
         node = self.nodes[name]
         if name not in self.visited:
             self.visited.add(name)
-            for target, label in self._choices(node):
+            for target, label in sorted(self._choices(node)):
                 edge = Edge(name, target, None if label == target else label, conditional=True)
                 self.found.setdefault((name, target), edge)
                 yield target

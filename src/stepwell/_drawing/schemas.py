@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+from types import NoneType
 from typing import (
     Any,
     Literal,
@@ -51,9 +52,11 @@ def json_schema_of(graph: Any, side: Side) -> dict[str, Any]:
     if _is_model(schema) or hasattr(schema, "__total__"):
         return json_schema(schema)
     hints, defaults = _hints(schema, reader), _defaults(schema)
-    return json_schema(
-        _model(graph, side, {k: (h, defaults.get(k, ...)) for k, h in hints.items()})
-    )
+    fields = {
+        key: (hint, defaults.get(key, None if NoneType in get_args(hint) else ...))
+        for key, hint in hints.items()
+    }
+    return json_schema(_model(graph, side, fields))
 
 
 def json_schema(schema: Any) -> dict[str, Any]:
