@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
 from typing import Any, ClassVar, Final, Generic, Literal, NamedTuple, TypeVar
@@ -14,6 +14,8 @@ MISSING: Final[Any] = type("Missing", (), {"__repr__": lambda self: "<missing>"}
 
 T = TypeVar("T")
 Config = dict[str, Any]
+ConfigLike = Mapping[str, Any]
+"""What callers may pass, so that LangChain's `RunnableConfig` type-checks too."""
 Seconds = float | timedelta
 
 

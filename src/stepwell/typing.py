@@ -7,12 +7,10 @@ __all__ = ["ContextT", "InputT", "NodeInputT", "OutputT", "StateT"]
 if TYPE_CHECKING:
     from stepwell._runtime import ContextT
 else:
-    try:  # LangChain's generic classes list it after parameters that have defaults.
-        import typing_extensions
+    import typing_extensions
 
-        ContextT = typing_extensions.TypeVar("ContextT", default=None)
-    except ImportError:
-        from stepwell._runtime import ContextT
+    # LangChain's generic classes list it after parameters that have defaults.
+    ContextT = typing_extensions.TypeVar("ContextT", default=None)
 
 StateT = TypeVar("StateT")
 InputT = TypeVar("InputT")

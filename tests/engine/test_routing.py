@@ -131,3 +131,36 @@ def test_batch_keeps_the_order_of_its_inputs(via):
     results = graph.batch([{"note": "ab"}, {"note": ""}, {"note": "a"}], return_exceptions=True)
     assert results[0]["log"] == [0.5] and results[2]["log"] == [1]
     assert isinstance(results[1], ZeroDivisionError)
+
+
+def test_a_sibling_that_finishes_after_a_failure_is_saved_without_waiting_for_the_rest(
+    saver, thread
+):
+    def broken(state):
+        raise KeyError
+
+    def slowest(state):
+        deadline = time.monotonic() + 10
+        while not graph.get_state(thread).values["log"] and time.monotonic() < deadline:
+            time.sleep(0.01)
+        return {"note": str(graph.get_state(thread).values["log"])}
+
+    later = lambda s: time.sleep(0.05) or {"log": ["later"]}  # noqa: E731
+    graph = side_by_side(broken=broken, later=later, slowest=slowest).compile(saver)
+    with pytest.raises(KeyError):
+        graph.invoke({}, thread)
+    assert graph.get_state(thread).values["note"] == "['later']"
+
+
+def test_a_generator_node_gives_its_last_update(via):
+    def node(state, config):
+        yield {"note": "first"}
+        yield {"note": config["configurable"]["word"]}
+
+    assert via(chain(node=node).compile()).invoke({}, {"word": "last"})["note"] == "last"
+
+
+def test_one_node_can_be_run_by_itself(via):
+    node = lambda s, runtime: {"log": [s["note"], runtime.context]}  # noqa: E731
+    handle = chain(a=node, b=says("b")).compile().nodes["a"]
+    assert via(handle).invoke({"note": "hi"}, context=1) == {"log": ["hi", 1]}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dis
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from operator import attrgetter
 from types import FunctionType
@@ -48,12 +48,18 @@ class Action:
                 self.graph = source
         elif not callable(source):
             raise TypeError(f"Expected a Runnable, callable or dict, but {name!r} is {source!r}")
+        elif inspect.isgeneratorfunction(source):
+            self.func = lambda *args, **keywords: _add_up(source(*args, **keywords))
+        elif inspect.isasyncgenfunction(source):
+            self.afunc = partial(_add_up_async, source)
         elif is_async(source):
             self.afunc = source
         else:
             self.func = source
         if not self.injected:
-            self.injected = _injectable(self.func or self.afunc, first_injectable)
+            is_wrapper = getattr(source, "is_plain_callable", False) is True
+            function = (self.func or self.afunc) if is_wrapper else source
+            self.injected = _injectable(function, first_injectable)
         self.never_blocks = _makes_no_call(self.func)
 
     @classmethod
@@ -81,6 +87,21 @@ class Action:
                 "graph with ainvoke() or astream()."
             )
         return self.func
+
+
+def _add_up(pieces: Iterable[Any]) -> Any:
+    """What a generator gives as a node: its pieces joined, or the last if they do not join."""
+    total = None
+    for piece in pieces:
+        try:
+            total = piece if total is None else total + piece
+        except TypeError:
+            total = piece
+    return total
+
+
+async def _add_up_async(source: Any, /, *args: Any, **keywords: Any) -> Any:
+    return _add_up([piece async for piece in source(*args, **keywords)])
 
 
 def is_async(function: Any) -> bool:

@@ -229,11 +229,18 @@ class _TaskCrew(Crew[T]):
             if timer:
                 timer.cancel()
 
-    async def stop(self) -> list[T]:
-        self._stopped = True
-        self._items.clear()
-        await wind_up(self._tasks)
-        return self._take()
+    def cancel(self) -> None:
+        if not self._stopped:
+            self._stopped = True
+            self._items.clear()
+            for task in self._tasks:
+                if task.cancel():
+                    task.add_done_callback(lambda _: self.wake())
+
+    def is_over(self) -> bool:
+        while self._tasks and self._tasks[-1].done():
+            self._tasks.pop()
+        return not self._tasks
 
 
 _latest = threading.local()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Final
 
-from stepwell._values import Config, Limits
+from stepwell._values import Config, ConfigLike, Limits
 
 DEFAULT_RECURSION_LIMIT: Final = 10007
 
@@ -14,7 +14,7 @@ _TOP_LEVEL = frozenset(
 _DERIVED_METADATA = ("langgraph_", "checkpoint_", "thread_id", "ls_", "__")
 
 
-def merge_configs(*configs: Config | None) -> Config:
+def merge_configs(*configs: ConfigLike | None) -> Config:
     """Later configs win. Tags and callbacks add up, and unknown keys go to `configurable`."""
     merged: Config = {"tags": [], "metadata": {}, "callbacks": None, "configurable": {}}
     for config in configs:
@@ -59,7 +59,7 @@ def owner_in(configurable: Config) -> str | None:
     return None if owner is None else str(owner)
 
 
-def metadata_to_save(*configs: Config | None) -> dict[str, Any]:
+def metadata_to_save(*configs: ConfigLike | None) -> dict[str, Any]:
     """The scalars that the caller put in `config["metadata"]`."""
     return {
         key: value

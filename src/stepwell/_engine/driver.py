@@ -35,7 +35,7 @@ class Crew(ABC, Generic[T]):
         self._finished: deque[T] = deque()
         self._escaped: BaseException | None = None
 
-    def _take(self) -> list[T]:
+    def take(self) -> list[T]:
         return [self._finished.popleft() for _ in range(len(self._finished))]
 
     async def wait(self, timeout: float | None, woken: Callable[[], object]) -> list[T]:
@@ -43,7 +43,7 @@ class Crew(ABC, Generic[T]):
         await self._until(lambda: self._finished or self._escaped or woken(), timeout)
         if self._escaped:
             raise self._escaped
-        return self._take()
+        return self.take()
 
     @abstractmethod
     async def _until(self, ready: Callable[[], object], timeout: float | None) -> None: ...
@@ -53,8 +53,17 @@ class Crew(ABC, Generic[T]):
         """Make `wait` look again. Safe from any thread."""
 
     @abstractmethod
-    async def stop(self) -> list[T]:
-        """End the jobs as soon as can be, and give the results that remain."""
+    def cancel(self) -> None:
+        """End the jobs as soon as can be. Some may still give results."""
+
+    @abstractmethod
+    def is_over(self) -> bool:
+        """After `cancel`: whether every job has ended."""
+
+    async def stop(self) -> None:
+        self.cancel()
+        while not self.is_over():
+            await self._until(self.is_over, None)
 
 
 class Driver(ABC):
@@ -203,11 +212,11 @@ class _ThreadCrew(Crew[T]):
                 self._signals.get(timeout=timeout)
         self._waiting = False
 
-    async def stop(self) -> list[T]:
+    def cancel(self) -> None:
         self._stopped = True
-        while self._unfinished:
-            await self._until(lambda: not self._unfinished, None)
-        return self._take()
+
+    def is_over(self) -> bool:
+        return not self._unfinished
 
 
 BLOCKING: Final = BlockingDriver()

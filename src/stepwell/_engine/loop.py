@@ -92,15 +92,23 @@ async def _run_together(run: Run) -> list[Outcome]:
     crew = run.driver.crew(partial(execute, run), due, run.config.get("max_concurrency"))
     if sink:
         sink.wake = crew.wake
+    is_failing = False
+
+    def is_woken() -> object:
+        return (sink and sink.chunks) or (is_failing and crew.is_over())
+
     try:
         while len(outcomes) < len(run.tasks):
             left = None if deadline is None else deadline - monotonic()
             if left is not None and left <= 0:
                 raise TimeoutError(f"Step {run.step} ran past the step_timeout of {timeout} s")
-            new = await crew.wait(left, lambda: sink and sink.chunks)
+            new = await crew.wait(left, is_woken)
             outcomes += new
             if any(outcome.status == "failed" or _is_for_parent(outcome) for outcome in new):
-                outcomes += await crew.stop()
+                is_failing = True
+                crew.cancel()
+            if is_failing and crew.is_over():
+                outcomes += crew.take()
                 break
             if len(outcomes) < len(run.tasks):
                 await _report(run, new)
@@ -110,9 +118,12 @@ async def _run_together(run: Run) -> list[Outcome]:
         raise
     except BaseException as error:
         run.halt = run.halts_subgraphs = True
-        outcomes += await crew.stop()
-        if run.recorder and run.recorder.session.failure is None:
-            _note(run.recorder, outcomes)
+        try:
+            await crew.stop()
+        finally:  # Also if the run is cancelled again meanwhile.
+            outcomes += crew.take()
+            if run.recorder and run.recorder.session.failure is None:
+                _note(run.recorder, outcomes)
         if isinstance(error, Exception):
             chunks.tasks_ended(run, outcomes)
         raise

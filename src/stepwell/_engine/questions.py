@@ -58,7 +58,7 @@ def sleep(seconds: Seconds) -> None:
     question_id, answer = _look_up(scope)
     if answer is None:
         deadline = _set_deadline(scope, question_id, seconds, is_sleep=True)
-        if deadline > time():
+        if in_seconds(seconds) > 0:
             until = datetime.fromtimestamp(deadline, UTC).isoformat()
             raise GraphInterrupt((Interrupt({"sleep_until": until}, question_id),))
 

@@ -16,7 +16,7 @@ from stepwell._engine.plan import Graph, Join, Pending, Reader, Values
 from stepwell._engine.scope import SCOPE_KEY, Scope, current_scope, scope_in
 from stepwell._runtime import RunControl
 from stepwell._storage.records import derive_task_id
-from stepwell._values import Config, Interrupt
+from stepwell._values import ConfigLike, Interrupt
 
 if TYPE_CHECKING:
     from stepwell._engine.outcome import Outcome
@@ -104,7 +104,7 @@ class Run:
         self,
         graph: Graph,
         driver: Driver,
-        config: Config | None,
+        config: ConfigLike | None,
         options: Options,
         parent: Scope | None = None,
     ) -> None:
@@ -127,7 +127,7 @@ class Run:
         )
         self._configure(inherited, config)
 
-    def _find_caller(self, config: Config | None) -> Config | None:
+    def _find_caller(self, config: ConfigLike | None) -> ConfigLike | None:
         """Work out what this call is nested in, and give the config that it inherits."""
         ambient = ambient_config()
         handed_on = scope_in(config)
@@ -153,7 +153,7 @@ class Run:
         session = caller.run.session
         return bool(session and _is_saver(self.saver) and session.is_on(self.saver))
 
-    def _join(self, parent: Scope, inherited: Config | None) -> Config | None:
+    def _join(self, parent: Scope, inherited: ConfigLike | None) -> ConfigLike | None:
         self.caller = self.parent = parent
         outer = parent.run
         self._inherit(outer)
@@ -178,7 +178,7 @@ class Run:
             if sink.subgraphs:
                 self.watch(sink if sink.modes <= modes else sink.narrowed(modes))
 
-    def _configure(self, inherited: Config | None, config: Config | None) -> None:
+    def _configure(self, inherited: ConfigLike | None, config: ConfigLike | None) -> None:
         if inherited and config and config.get("callbacks"):
             inherited = {**inherited, "callbacks": None}
         if self.caller and not self.parent and scope_in(config):
@@ -229,7 +229,7 @@ def _is_saver(checkpointer: Any) -> bool:
     return checkpointer is not None and not isinstance(checkpointer, bool)
 
 
-def _without_place(config: Config) -> Config:
+def _without_place(config: ConfigLike) -> ConfigLike:
     """A task's config, less what says where in its thread the task is."""
     if scope_in(config) is None:
         return config

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Final
 from stepwell._engine.observer import ambient_config
 from stepwell._runtime import ExecutionInfo, Runtime, ServerInfo
 from stepwell._storage.records import RETURN, TaskRecord, derive_task_id, digest
-from stepwell._values import Config
+from stepwell._values import Config, ConfigLike
 from stepwell.errors import NodeError
 
 if TYPE_CHECKING:
@@ -61,6 +61,9 @@ class Scope:
         self.started = started
         self.step = run.step
         self.checkpoint = run.checkpoint
+
+    def __deepcopy__(self, _memo: Any) -> Scope:
+        return self  # Programs copy their config, which holds this.
 
     def for_call(self, name: str, key: str, started: float) -> Scope:
         scope = Scope(self.run, self.pending, self.index, started)
@@ -267,7 +270,7 @@ def _server_info(configurable: Config) -> ServerInfo | None:
     return ServerInfo(str(assistant or ""), str(graph or ""), user)
 
 
-def scope_in(config: Config | None) -> Scope | None:
+def scope_in(config: ConfigLike | None) -> Scope | None:
     """The task that a config was made for."""
     return (config.get("configurable") or {}).get(SCOPE_KEY) if config else None
 

@@ -4,21 +4,29 @@ from __future__ import annotations
 
 import itertools
 import os
-import random
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Final, TypeVar
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from stepwell._engine import turns
 from stepwell._engine.configs import owner_in, thread_id_in
 from stepwell._engine.driver import Driver
 from stepwell._engine.heads import recent_heads
 from stepwell._storage import journal
-from stepwell._storage.backend import Backend, Busy, Claim, Commit, Lease, Row, Summary
+from stepwell._storage.backend import (
+    Backend,
+    Busy,
+    Claim,
+    Commit,
+    Lease,
+    Row,
+    Summary,
+    ThreadFilter,
+)
 from stepwell._storage.records import Answer, Checkpoint
-from stepwell._values import Config, in_seconds
-from stepwell.errors import ThreadBusyError, ThreadConflictError
+from stepwell._values import Config
+from stepwell.errors import ThreadConflictError
 
 if TYPE_CHECKING:
     from stepwell._engine.pump import Pump
@@ -26,13 +34,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-DEFAULT_WAIT_SECONDS: Final = 60.0
 _MOST_HELD_ROWS = 512
 _UUID_EPOCH = 0x01B21DD213814000
-
-_owners: WeakValueDictionary[tuple[object, str], Session] = WeakValueDictionary()
-"""The sessions of this process, so that a call can tell when it would be waiting for itself."""
-_jitter = random.Random()
 
 
 class Session:
@@ -44,6 +47,7 @@ class Session:
     pump: Pump | None = None
     seen_on_arrival: Busy | None = None
     """How the thread stood when the call came, if it then had to wait."""
+    busy: Busy | None = None
     cuts: Sequence[Sequence[str]] = ()
     _answer: Any = None
     _known: Checkpoint | None = None
@@ -53,14 +57,15 @@ class Session:
     def __init__(self, saver: Any, configurable: Config, driver: Driver) -> None:
         self.backend: Backend = saver.backend
         self.thread_id = thread_id_in(configurable, saver.limits)
+        self.key = (self.backend.identity, self.thread_id)
         self.owner = owner_in(configurable)
         self.answers: dict[str, Answer] = {}
         self.deadlines: dict[str, tuple[float, bool]] = {}
         """By question id: when it expires, and whether it is a sleep."""
         self.namespace_users: dict[str, object] = {}
         """The run that is using each state-keeping subgraph's namespace."""
-        self._configurable, self._driver = configurable, driver
-        self._os_thread = threading.get_ident()
+        self._configurable, self.driver = configurable, driver
+        self.os_thread = threading.get_ident()
         self._held: list[Row] = []
         self._holding = threading.RLock()
 
@@ -73,19 +78,10 @@ class Session:
         self, caller: Scope | None, *, edit: bool = False, recovering: bool = False
     ) -> Checkpoint | None:
         """Become the thread's owner, and load its head."""
-        strategy = self._configurable.get("multitask_strategy") or "enqueue"
-        if strategy not in ("enqueue", "reject", "interrupt"):
-            raise ValueError(
-                f"multitask_strategy must be 'enqueue', 'reject' or 'interrupt': {strategy!r}"
-            )
-        self._refuse_own_task(caller)
-        token, self._known = recent_heads.take(self.backend, self.thread_id)
-        request = Claim(self.thread_id, self.owner, token, strategy == "interrupt", recovering)
-        await self._ask(request)
-        if self.lease is None:
-            await self._wait_for_turn(request, strategy, edit)
+        turns.refuse_own_task(self, caller)
+        self._recovering = recovering
+        await turns.take_turn(self, self._configurable, edit)
         assert self.lease
-        _owners[self.backend.identity, self.thread_id] = self
         now = time.time_ns() // 100 + _UUID_EPOCH
         self._ticks = itertools.count(max(self.lease.clock + 1, now))
         node = os.urandom(8).hex()
@@ -93,52 +89,28 @@ class Session:
         rows = self._answer.rows
         return self._known if rows is None else journal.unpack(rows, "")
 
-    def _refuse_own_task(self, caller: Scope | None) -> None:
-        while caller:
-            outer = caller.run.session
-            if outer and outer.lease and outer.thread_id == self.thread_id and outer.is_on(self):
-                raise ThreadBusyError(
-                    f"Thread {self.thread_id!r} is owned by the run that node {caller.name!r} is "
-                    "part of, which could not take this change up. Return it from the node."
-                )
-            caller = caller.run.caller
-
-    async def _ask(self, request: Claim) -> None:
-        await self._driver.storage(self.backend, request, self._claimed)
+    async def ask(self) -> None:
+        """Try once for the lease."""
+        token, self._known = recent_heads.take(self.backend, self.thread_id)
+        force = self._configurable.get("multitask_strategy") == "interrupt"
+        request = Claim(self.thread_id, self.owner, token, force, self._recovering)
+        await self.driver.storage(self.backend, request, self._claimed)
         if isinstance(self._answer, Exception):
             raise self._answer
 
     def _claimed(self, answer: Any, error: Exception | None) -> None:
         self._answer = error or answer
-        self.lease = getattr(answer, "lease", None)
+        if isinstance(answer, Busy):
+            self.busy = answer
+        elif error is None:
+            self.lease = answer.lease
+            turns.owners[self.key] = self
 
-    async def _wait_for_turn(self, request: Claim, strategy: str, edit: bool) -> None:
-        patience = in_seconds(self._configurable.get("multitask_timeout", DEFAULT_WAIT_SECONDS))
-        give_up, pause = time.monotonic() + patience, 0.001
-        self.seen_on_arrival = self._answer
-        while self.lease is None:
-            if await self._displace_own_stream(edit):
-                self.seen_on_arrival = None
-            elif strategy == "reject" or time.monotonic() >= give_up:
-                waited = "" if strategy == "reject" else f", still after {patience:g} s"
-                raise ThreadBusyError(f"Another run owns thread {self.thread_id!r}{waited}.")
-            else:
-                await self._driver.sleep(pause * _jitter.uniform(0.5, 1))
-                pause = min(pause * 1.5, 0.05)
-            await self._ask(request)
-
-    async def _displace_own_stream(self, edit: bool) -> bool:
-        """If the owner can only go on when this very caller lets it, have it step aside."""
-        owner = _owners.get((self.backend.identity, self.thread_id))
-        if owner is None or owner.lease is None:
-            return False
-        is_this_thread = owner._os_thread == threading.get_ident()
-        if owner._driver.is_async and not self._driver.is_async and is_this_thread:
-            raise ThreadBusyError(
-                f"An async run on this event loop owns thread {self.thread_id!r}, and waiting for "
-                "it here would block the loop. Use the async form of this call."
-            )
-        return bool(owner.pump and await owner.pump.step_aside(self._driver, carry_on=edit))
+    async def look(self) -> Busy:
+        """How the thread stands, for a call that waits behind others and so has not asked."""
+        where = ThreadFilter(thread_id=self.thread_id, owner=self.owner)
+        found = await self.driver.read(self.backend, lambda: self.backend.thread_page(where, 1))
+        return Busy(found[0].summary if found else None)
 
     # Reading and writing
 

@@ -160,7 +160,7 @@ async def _perform(scope: Scope, outcome: Outcome, arg: Any, values: Values) -> 
     elif node.cache and run.cache is not None:
         result, writes, targets = await _through_cache(scope, outcome, arg)
     else:
-        result = await _call(scope, node, arg)
+        result = await call_node(scope, node, arg)
         if type(result) is dict and plan.takes_dicts:
             channels = plan.channels
             writes = [write for write in result.items() if write[0] in channels]
@@ -178,14 +178,14 @@ async def _through_cache(scope: Scope, outcome: Outcome, arg: Any) -> tuple[Any,
     if (found := await entry.get()) is not MISSING:
         outcome.is_cached = True
         return dict(found[0]), found[0], found[1]
-    result = await _call(scope, node, arg)
+    result = await call_node(scope, node, arg)
     writes, targets = interpret(run.plan, result, node.name)
     if run.plan.untracked.isdisjoint(key for key, _ in writes):
         await entry.set((writes, targets))
     return result, writes, targets
 
 
-async def _call(scope: Scope, node: Node, arg: Any) -> Any:
+async def call_node(scope: Scope, node: Node, arg: Any) -> Any:
     action, run = node.action, scope.run
     assert action
     try:

@@ -40,6 +40,7 @@ def fields_of(schema: Any) -> Fields:
         return {ROOT: _field(schema)}
     kind = _class_of(schema)
     if hasattr(kind, "model_fields"):
+        kind.model_rebuild()  # A field whose annotation is not resolved would lose its reducer.
         return {name: _field(f.annotation, *f.metadata) for name, f in kind.model_fields.items()}
     hints = get_type_hints(kind, include_extras=True)
     return {name: _field(hint) for name, hint in hints.items() if get_origin(hint) is not ClassVar}

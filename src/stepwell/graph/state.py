@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from enum import Enum
 from types import GenericAlias
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Generic, Self
 
 from stepwell._engine.actions import Action
 from stepwell._values import CachePolicy, RetryPolicy, Seconds, TimeoutPolicy, TracePolicy
@@ -23,18 +23,35 @@ __all__ = ["END", "START", "CompiledStateGraph", "StateGraph"]
 _Retries = RetryPolicy | Sequence[RetryPolicy] | None
 
 
-class CompiledStateGraph(Pregel):
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar
+
+    _State = TypeVar("_State", default=Any)
+    _Context = TypeVar("_Context", default=Any)
+    _Input = TypeVar("_Input", default=Any)
+    _Output = TypeVar("_Output", default=Any)
+
+    class _Typed(Generic[_State, _Context, _Input, _Output]): ...
+
+else:
+    _State = _Context = _Input = _Output = Any
+
+    class _Typed:
+        """Takes up to four type arguments. Real defaults for them would cost an import."""
+
+        __class_getitem__ = classmethod(GenericAlias)
+
+
+class CompiledStateGraph(Pregel, _Typed[_State, _Context, _Input, _Output]):
     builder: StateGraph
 
 
-class StateGraph:
+class StateGraph(_Typed[_State, _Context, _Input, _Output]):
     """Describes a graph; `compile()` gives the object that runs it.
 
     The state is a TypedDict, dataclass or pydantic model. A key annotated as
     `Annotated[type, reducer]` combines writes; any other keeps the last one.
     """
-
-    __class_getitem__ = classmethod(GenericAlias)  # type: ignore[var-annotated]
 
     def __init__(
         self,

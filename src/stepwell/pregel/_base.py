@@ -54,10 +54,6 @@ class Settings:
         self._checkpointer = ensure_valid_checkpointer(saver)
 
     @property
-    def nodes(self) -> dict[str, Any]:
-        return self.plan.nodes
-
-    @property
     def channels(self) -> dict[str, Any]:
         return self.plan.channels
 

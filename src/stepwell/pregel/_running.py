@@ -14,14 +14,14 @@ from stepwell._engine.run import Options, Run
 from stepwell._engine.scope import Scope
 from stepwell._engine.sinks import Printer, Sink, with_interrupts
 from stepwell._runtime import RunControl
-from stepwell._values import Config, GraphOutput
+from stepwell._values import ConfigLike, GraphOutput
 from stepwell.pregel._base import Settings
 
 if TYPE_CHECKING:
     from stepwell._engine.pump import Pump
 
 _DEFAULTS = Options()
-_Configs = Config | Sequence[Config] | None
+_Configs = ConfigLike | Sequence[ConfigLike] | None
 
 
 class RunArguments(TypedDict, total=False):
@@ -42,7 +42,7 @@ class RunArguments(TypedDict, total=False):
 
 class Running(Settings):
     def invoke(
-        self, input: Any, config: Config | None = None, **kwargs: Unpack[RunArguments]
+        self, input: Any, config: ConfigLike | None = None, **kwargs: Unpack[RunArguments]
     ) -> Any:
         """Run until the graph ends or pauses, and give its output.
 
@@ -57,7 +57,7 @@ class Running(Settings):
             raise
 
     async def ainvoke(
-        self, input: Any, config: Config | None = None, **kwargs: Unpack[RunArguments]
+        self, input: Any, config: ConfigLike | None = None, **kwargs: Unpack[RunArguments]
     ) -> Any:
         if kwargs.get("stream_mode", "values") not in ("values", None):
             return [chunk async for chunk in self.astream(input, config, **kwargs)]
@@ -68,13 +68,13 @@ class Running(Settings):
             raise
 
     def stream(
-        self, input: Any, config: Config | None = None, **kwargs: Unpack[RunArguments]
+        self, input: Any, config: ConfigLike | None = None, **kwargs: Unpack[RunArguments]
     ) -> Iterator[Any]:
         """Run the graph as its chunks are read. Closing the stream leaves the thread resumable."""
         return self._pump(input, config, kwargs).read()
 
     def astream(
-        self, input: Any, config: Config | None = None, **kwargs: Unpack[RunArguments]
+        self, input: Any, config: ConfigLike | None = None, **kwargs: Unpack[RunArguments]
     ) -> AsyncIterator[Any]:
         return self._pump(input, config, kwargs).aread()
 
@@ -105,7 +105,7 @@ class Running(Settings):
         return await run_graph(run, input)
 
     async def _invoke(
-        self, driver: Driver, input: Any, config: Config | None, kwargs: RunArguments
+        self, driver: Driver, input: Any, config: ConfigLike | None, kwargs: RunArguments
     ) -> Any:
         run = self._new_run(driver, config, kwargs)
         run.shown = run.output
@@ -116,7 +116,11 @@ class Running(Settings):
         return with_interrupts(run, output, list(run.interrupts)) if run.interrupts else output
 
     def _new_run(
-        self, driver: Driver, config: Config | None, kwargs: RunArguments, carries_on: bool = False
+        self,
+        driver: Driver,
+        config: ConfigLike | None,
+        kwargs: RunArguments,
+        carries_on: bool = False,
     ) -> Run:
         options = _DEFAULTS
         if kwargs or carries_on:
@@ -144,7 +148,7 @@ class Running(Settings):
                 raise ValueError(f"Key {key} not in channels")
         return reader
 
-    def _pump(self, input: Any, config: Config | None, kwargs: RunArguments) -> Pump:
+    def _pump(self, input: Any, config: ConfigLike | None, kwargs: RunArguments) -> Pump:
         from stepwell._engine import pump
 
         mode = kwargs.get("stream_mode")

@@ -10,9 +10,10 @@ from stepwell._engine.configs import merge_configs
 from stepwell._engine.discovery import subgraph_of
 from stepwell._engine.policies import cache_namespace
 from stepwell._internal._as_runnable import ActsAsRunnable
-from stepwell._values import Config
+from stepwell._values import ConfigLike
 from stepwell.pregel._background import Background
 from stepwell.pregel._describing import Describing
+from stepwell.pregel._nodes import NodeHandle
 from stepwell.pregel._running import Running
 from stepwell.pregel._threads import ThreadAccess
 
@@ -20,13 +21,17 @@ from stepwell.pregel._threads import ThreadAccess
 class Pregel(Running, ThreadAccess, Background, Describing, ActsAsRunnable):
     """Made by `StateGraph.compile` and `@entrypoint`. One object serves many runs at once."""
 
+    @property
+    def nodes(self) -> dict[str, NodeHandle]:
+        return {name: NodeHandle(self, node) for name, node in self.plan.nodes.items()}
+
     def copy(self, update: dict[str, Any] | None = None) -> Self:
         twin = copy.copy(self)
         for name, value in (update or {}).items():
             setattr(twin, name, value)
         return twin
 
-    def with_config(self, config: Config | None = None, **kwargs: Any) -> Self:
+    def with_config(self, config: ConfigLike | None = None, **kwargs: Any) -> Self:
         """A copy whose runs start from this config."""
         return self.copy({"config": merge_configs(self.config, config, kwargs)})
 
