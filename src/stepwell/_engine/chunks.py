@@ -59,7 +59,7 @@ def checkpoint_chunk(run: Run) -> dict[str, Any] | None:
         return None
     thread_id = run.recorder.session.thread_id
     view = views.View(run.graph, run.recorder.codec, thread_id, run.checkpoint, dict(run.parents))
-    is_in_history = run.checkpoint.chain is not None
+    parent_id = None if run.durability == "exit" else run.checkpoint.parent_id
     tasks, due = [], view.tasks()
     for index in routing.start_order(run.tasks):
         task = due[index]
@@ -71,7 +71,7 @@ def checkpoint_chunk(run: Run) -> dict[str, Any] | None:
         tasks.append({"id": task.id, "name": task.name, **ending, "state": task.state})
     return {
         "config": view.config(run.checkpoint.id),
-        "parent_config": view.config(run.checkpoint.parent_id if is_in_history else None),
+        "parent_config": view.config(parent_id),
         "values": run.plan.everything.pick(_state_to_show(run)),
         "metadata": view.position(),
         "next": [task["name"] for task in tasks],
