@@ -5,7 +5,7 @@ import os
 from typing import Annotated, Literal, TypedDict
 
 from stepwell.graph import END, START, StateGraph
-from stepwell.types import interrupt
+from stepwell.types import Send, interrupt
 
 HOSTILE = '<img src=x onerror="document.title=1"><b>bold</b>\x1b]0;owned\x07\x9b31m\u202e[red]x'
 
@@ -77,6 +77,14 @@ def ask_feedback(state):
 
 survey = (
     StateGraph(dict).add_node(ask_feedback).add_edge(START, "ask_feedback").compile(name="survey")
+)
+
+
+poll = (
+    StateGraph(Refund)
+    .add_node("ask", lambda drink: {"log": [interrupt(f"{drink}?")]})
+    .add_conditional_edges(START, lambda state: [Send("ask", "tea"), Send("ask", "coffee")])
+    .compile(name="poll")
 )
 
 

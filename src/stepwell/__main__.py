@@ -1,5 +1,6 @@
 """The `stepwell` command. `run` needs no extra, and imports none of the other commands."""
 
+import io
 import sys
 
 
@@ -14,6 +15,8 @@ def main() -> None:
         if (error.name or "").partition(".")[0] not in ("click", "rich"):
             raise
         sys.exit("Every command but `stepwell run` needs: pip install 'stepwell[cli]'")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A state may hold text that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     cli(prog_name="stepwell")
 
 

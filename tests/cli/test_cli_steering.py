@@ -1,8 +1,8 @@
 import asyncio
 import json
 
-from refunds_app import config, orders
-from tools_kit import GRAPH, call_json, spawn
+from refunds_app import config, orders, poll
+from tools_kit import GRAPH, call, call_json, spawn
 
 LUCKY = ("--config", '{"configurable": {"lucky": true}}')
 
@@ -38,6 +38,16 @@ def test_resume_reaches_an_async_node_in_a_subgraph(db, app):
     command = ("resume", db, "o", "--graph", "refunds_app:orders", "--answer")
     assert "valid integer" in spawn(*command, "many").stderr
     assert spawn_json(*command, "3")["values"] == {"item": "TEA", "count": 3}
+
+
+def test_one_of_several_questions_is_named_by_its_id(db, app):
+    graph = poll.copy({"checkpointer": app.checkpointer})
+    second = graph.invoke({"log": []}, config("poll"))["__interrupt__"][1]
+    command = ("resume", db, "poll", "--graph", "refunds_app:poll", "--answer", "no")
+    assert second.id in spawn(*command).stderr
+    assert "whole id" in call(*command, "--question", second.id[:8]).stderr
+    left = spawn_json(*command, "--question", second.id)["thread"]["interrupts"]
+    assert [asked["value"] for asked in left] == ["tea?"]
 
 
 def test_recover_finishes_a_thread_whose_process_died(db):

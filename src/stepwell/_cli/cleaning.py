@@ -81,15 +81,20 @@ def prune(
     say(f"{'Would drop' if dry_run else 'Dropped'} {total} of {count(len(dropped), 'thread')}.")
 
 
-def _age(context: click.Context, option: click.Parameter, text: str) -> float:
+def parse_age(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
     if found := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?([smhdw])", text):
         return float(found[1]) * _UNITS[found[2]]
     raise click.BadParameter(f"{text!r} is not a number with a unit (s, m, h, d, w), such as 30d.")
 
 
+_age = parse_age
+
+
 @click.command()
 @database_argument
-@click.option("--older-than", required=True, callback=_age, metavar="AGE", help="Such as 30d.")
+@click.option("--older-than", required=True, callback=parse_age, metavar="AGE", help="Such as 30d.")
 @click.option("--include-unfinished", is_flag=True, help="Also paused, failed and crashed ones.")
 @_destructive
 def expire(

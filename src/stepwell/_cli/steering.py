@@ -15,6 +15,7 @@ from stepwell._cli.databases import Decorator, Location, database_argument
 from stepwell._cli.loading import graph_on, graph_option, load_graph
 from stepwell._cli.reading import checkpoint_option, ns_option, print_standing
 from stepwell._cli.terminal import count, json_option, one_line, print_json, say
+from stepwell._engine.questions import is_by_id
 from stepwell._operating.failures import explain
 from stepwell._operating.outline import resolve
 from stepwell._operating.reading import find_checkpoint, find_thread, show_thread, show_values
@@ -80,6 +81,8 @@ def resume(
     given = answer_json if answer is None else answer
     if question and given is MISSING:
         raise click.UsageError("--question needs --answer or --answer-json.")
+    if question and not is_by_id({question: given}):
+        raise click.UsageError("--question takes the whole id that `stepwell show` prints.")
     if ns and (not at or update is not None):
         raise click.UsageError("--ns needs --at, and takes no --update.")
     graph = graph_on(database, graph_name)
@@ -88,7 +91,8 @@ def resume(
     place = Place(thread_id, ns, at and resolve(backend, thread_id, ns, at).id)
     command: Command[Any] | None = None
     if given is not MISSING or update is not None:
-        command = Command(update=update, resume=given if at else _bound(thread, question, given))
+        asking = [question] if question else [] if at else _open_ids(thread)
+        command = Command(update=update, resume=_bound(asking, given))
     elif not at:
         _check_can_continue(thread)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):  # Nodes may print.
@@ -106,9 +110,8 @@ def _open_ids(thread: ThreadRecord) -> list[str]:
     return [asked.id for asked in thread.summary.questions if not asked.is_sleep]
 
 
-def _bound(thread: ThreadRecord, question: str | None, answer: Any) -> Any:
+def _bound(ids: list[str], answer: Any) -> Any:
     """By id, so that the answer cannot reach a question that is asked meanwhile."""
-    ids = [question] if question else _open_ids(thread)
     if answer is MISSING or not ids:
         return answer
     if len(ids) > 1:

@@ -6,6 +6,7 @@ import asyncio
 import json
 from typing import Any, Final
 
+from stepwell._engine.questions import is_by_id
 from stepwell._operating.reading import Json
 from stepwell._operating.steering import Place, Steering
 from stepwell._values import Command
@@ -25,7 +26,7 @@ class Actions:
         return {"text": json.dumps(shown, ensure_ascii=False, indent=2)}
 
     async def answer(self, thread: str, question: str, answer: str) -> Json:
-        if len(question) != 32 or question.strip("0123456789abcdef"):
+        if not is_by_id({question: answer}):
             raise ValueError(f"{question!r} is not the id of a question.")
         return await self._start(Place(thread), Command(resume={question: _parse(answer)}))
 

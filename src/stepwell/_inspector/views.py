@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
 from itertools import islice
 from typing import Any, Final
 
@@ -18,6 +17,7 @@ from stepwell._operating.reading import (
     show_checkpoint,
     show_tasks,
     show_thread,
+    split,
     subgraphs_in,
 )
 from stepwell._operating.steering import Steering
@@ -33,11 +33,6 @@ _MOST_CHANGES: Final = 500
 class Views:
     def __init__(self, backend: SqlBackend, steering: Steering | None, title: str) -> None:
         self._backend, self._steering, self._title = backend, steering, title
-        # Stepping through a thread shows each long value twice: as a state, then as a parent.
-        self._describe_long = lru_cache(maxsize=6)(describe)
-
-    def _describe(self, data: bytes) -> Any:
-        return describe(data) if len(data) < 50_000 else self._describe_long(data)
 
     def overview(self) -> Json:
         return {
@@ -81,39 +76,38 @@ class Views:
         return {
             **show_checkpoint(checkpoint, subgraphs),
             "ran": list(ran),
-            "state": [self._key(key, data) for key, data in sorted(checkpoint.state().items())],
+            "state": [_key(key, data) for key, data in sorted(checkpoint.state().items())],
             "is_parent_pruned": bool(checkpoint.parent_id and not parent),
-            **self._changes(parent, checkpoint),
+            **_changes(parent, checkpoint),
         }
 
     def value(self, thread: str, at: str, key: str, ns: str = "") -> Any:
         state = find_checkpoint(self._backend, thread, ns, at).state()
         if key not in state:
             raise NotFoundError(f"That checkpoint has no key {key!r}.")
-        return self._describe(state[key])
+        return describe(state[key])
 
     def compare(self, thread: str, left: str, right: str, ns: str = "") -> Json:
         old, new = (find_checkpoint(self._backend, thread, ns, at) for at in (left, right))
         before, after = old.state(), new.state()
         same = sorted(key for key in before if before[key] == after.get(key))
-        return {"same": same, **self._changes(old, new)}
+        return {"same": same, **_changes(old, new)}
 
-    def _key(self, key: str, data: bytes) -> Json:
-        return {"key": key, "bytes": len(data), **_tail(self._describe(data))}
 
-    def _changes(self, old: Checkpoint | None, new: Checkpoint) -> Json:
-        found = list(differences.compare(old.state() if old else {}, new.state(), self._describe))
-        return {"changes": found[:_MOST_CHANGES], "change_count": len(found)}
+def _key(key: str, data: bytes) -> Json:
+    items = split(data) or []
+    skipped = max(0, len(items) - _LIST_TAIL)
+    value = list(map(describe, items[skipped:])) if skipped else describe(data)
+    return {"key": key, "bytes": len(data), "value": value, "skipped": skipped}
+
+
+def _changes(old: Checkpoint | None, new: Checkpoint) -> Json:
+    found = list(differences.compare(old.state() if old else {}, new.state()))
+    return {"changes": found[:_MOST_CHANGES], "change_count": len(found)}
 
 
 def _waits_for_someone(thread: ThreadRecord) -> bool:
     return thread.status == "interrupted" or any(not q.is_sleep for q in thread.summary.questions)
-
-
-def _tail(value: Any) -> Json:
-    if type(value) is list and len(value) > _LIST_TAIL:
-        return {"value": value[-_LIST_TAIL:], "skipped": len(value) - _LIST_TAIL}
-    return {"value": value, "skipped": 0}
 
 
 def _cursor(after: str) -> tuple[float, str] | None:

@@ -5,30 +5,29 @@ from __future__ import annotations
 import marshal
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
-from itertools import zip_longest
+from itertools import compress, count, zip_longest
+from operator import ne
 from typing import Any
 
 from stepwell._codec import describe
-from stepwell._operating.reading import Json
+from stepwell._operating.reading import Json, split
 
 Path = list[str | int]
 
 
-def compare(
-    old: dict[str, bytes], new: dict[str, bytes], show: Callable[[bytes], Any] = describe
-) -> Iterator[Json]:
+def compare(old: dict[str, bytes], new: dict[str, bytes]) -> Iterator[Json]:
     """Each difference has a `path`, and `old`, `new` or both."""
     for key in sorted(old.keys() | new.keys()):
         if key not in old:
-            yield {"path": [key], "new": show(new[key])}
+            yield {"path": [key], "new": describe(new[key])}
         elif key not in new:
-            yield {"path": [key], "old": show(old[key])}
+            yield {"path": [key], "old": describe(old[key])}
         elif old[key] != new[key]:
-            before, after = show(old[key]), show(new[key])
-            # Two secrets, or a list and a tuple, are described alike.
-            yield from [*_differ([key], before, after)] or [
-                {"path": [key], "old": before, "new": after}
-            ]
+            before, after = split(old[key]), split(new[key])
+            if before is None or after is None:
+                yield from _differ([key], describe(old[key]), describe(new[key]))
+            else:
+                yield from _differ_items([key], before, after, describe)
 
 
 def fingerprint(shown: Any) -> bytes:
@@ -36,32 +35,41 @@ def fingerprint(shown: Any) -> bytes:
     return marshal.dumps(shown, 2)
 
 
-def align(old: list[Any], new: list[Any]) -> Iterator[tuple[int | None, int | None, bool]]:
-    """Pairs of indexes, None where a side has no partner, and whether the two items are equal."""
-    left, right = list(map(fingerprint, old)), list(map(fingerprint, new))
-    start = next(
-        (at for at, (a, b) in enumerate(zip(left, right, strict=False)) if a != b),
-        min(len(left), len(right)),
-    )
-    yield from ((at, at, True) for at in range(start))
-    for _, i, stop_i, j, stop_j in SequenceMatcher(None, left[start:], right[start:]).get_opcodes():
-        pairs = zip_longest(range(start + i, start + stop_i), range(start + j, start + stop_j))
-        for a, b in pairs:
-            yield a, b, a is not None and b is not None and left[a] == right[b]
+def align(old: list[bytes], new: list[bytes]) -> Iterator[tuple[int | None, int | None]]:
+    """Pairs of indexes, in order, with None where an item has no partner."""
+    shorter = min(len(old), len(new))
+    start = next(compress(count(), map(ne, old, new)), shorter)
+    yield from zip(range(start), range(start), strict=True)
+    for _, i, stop_i, j, stop_j in SequenceMatcher(None, old[start:], new[start:]).get_opcodes():
+        yield from zip_longest(range(start + i, start + stop_i), range(start + j, start + stop_j))
 
 
-def _differ(path: Path, old: Any, new: Any) -> Iterator[Json]:
+def _differ_items(
+    path: Path, old: list[bytes], new: list[bytes], show: Callable[[bytes], Any]
+) -> Iterator[Json]:
+    for i, j in align(old, new):
+        if i is not None and j is not None:
+            if old[i] == new[j]:
+                continue
+            if _is_same_item(before := show(old[i]), after := show(new[j])):
+                yield from _differ([*path, j], before, after)
+                continue
+        if i is not None:
+            yield {"path": [*path, i], "old": show(old[i])}
+        if j is not None:
+            yield {"path": [*path, j], "new": show(new[j])}
+
+
+def _differ(path: Path, old: Any, new: Any) -> list[Json]:
+    """The values are known to differ, even if they are described alike, as two secrets are."""
+    return [*_differ_parts(path, old, new)] or [{"path": path, "old": old, "new": new}]
+
+
+def _differ_parts(path: Path, old: Any, new: Any) -> Iterator[Json]:
     if type(old) is type(new) is list:
-        for i, j, is_equal in align(old, new):
-            if is_equal:
-                continue
-            if i is not None and j is not None and _is_same_item(old[i], new[j]):
-                yield from _differ([*path, j], old[i], new[j])
-                continue
-            if i is not None:
-                yield {"path": [*path, i], "old": old[i]}
-            if j is not None:
-                yield {"path": [*path, j], "new": new[j]}
+        before, after = [*map(fingerprint, old)], [*map(fingerprint, new)]
+        shown = dict(zip(before + after, old + new, strict=True))
+        yield from _differ_items(path, before, after, shown.__getitem__)
     elif type(old) is type(new) is dict and old.get("$type") == new.get("$type"):
         for key in old | new:
             if key not in old:
@@ -70,8 +78,6 @@ def _differ(path: Path, old: Any, new: Any) -> Iterator[Json]:
                 yield {"path": [*path, key], "old": old[key]}
             elif fingerprint(old[key]) != fingerprint(new[key]):
                 yield from _differ([*path, key], old[key], new[key])
-    else:
-        yield {"path": path, "old": old, "new": new}
 
 
 def _is_same_item(old: Any, new: Any) -> bool:

@@ -6,11 +6,15 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from stepwell._codec import describe
+from ormsgpack import Ext
+
+from stepwell._codec import describe, pack
+from stepwell._codec.wire import parse, read_array_header
 from stepwell._engine.run import without_task_ids
 from stepwell._storage import history
 from stepwell._storage.backend import Backend, ThreadFilter, ThreadRecord, check_name
 from stepwell._storage.records import METADATA, PARENTS, Checkpoint, Question, TaskRecord
+from stepwell._values import ROOT
 
 Json = dict[str, Any]
 Subgraphs = dict[str, list[str]]
@@ -70,6 +74,14 @@ def show_values(values: dict[str, bytes]) -> Json:
     return {key: describe(values[key]) for key in sorted(values)}
 
 
+def split(data: bytes) -> list[bytes] | None:
+    """The encoded items of a plain list, so that a long one need not be described whole."""
+    if not read_array_header(data)[1]:
+        return None
+    items = parse(data, Ext)
+    return None if items and type(items[0]) is Ext else list(map(pack, items))
+
+
 def show_checkpoint(checkpoint: Checkpoint, subgraphs: Subgraphs) -> Json:
     """All but the state."""
     return {
@@ -99,11 +111,12 @@ def show_tasks(checkpoint: Checkpoint, subgraphs: Subgraphs) -> Iterator[Json]:
     for index, task in enumerate(checkpoint.tasks):
         task_id = checkpoint.task_id(index)
         inner = f"{checkpoint.ns}|{task.name}:{task_id}".removeprefix("|")
+        given = None if task.payload is None else show_values(dict(task.payload))
         yield {
             "id": task_id,
             "name": task.name,
             "status": "pending",
-            "input": None if task.payload is None else show_values(dict(task.payload)),
+            "input": given and given.get(ROOT, given),
             **_record(checkpoint, checkpoint.records.get(str(index))),
             "calls": calls.get(str(index), []),
             # A subgraph that keeps its state between calls is saved without the task ids.

@@ -13,6 +13,7 @@ from datetime import date, time
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from operator import ne
 from pathlib import PurePath
 from typing import Any, Final
 from uuid import UUID
@@ -46,20 +47,21 @@ def revise(value: Any, shown: Any, edited: Any, path: str) -> Any:
 
 
 def _revise_items(items: list[Any], shown: list[Any], edited: list[Any], path: str) -> list[Any]:
-    if len(items) > 1 and _is_ambiguous(shown, edited):
+    before, after = [*map(fingerprint, shown)], [*map(fingerprint, edited)]
+    if _HIDDEN.encode() in b"".join(before) and _is_ambiguous(before, after):
         raise ValueError(
             f"{path} holds hidden secrets, and it is unclear which item keeps which. Change one "
             "item, or only remove or move items that differ visibly."
         )
-    revised = []
     by_type = {_type_of(each): at for at, each in enumerate(shown)}
-    by_content = {fingerprint(each): at for at, each in enumerate(shown)}
-    for old, new, is_equal in align(shown, edited):
+    by_content = {content: at for at, content in enumerate(before)}
+    revised = []
+    for old, new in align(before, after):
         if new is None:
             continue
         item, place = edited[new], f"{path}[{new}]"
-        if not is_equal and fingerprint(item) in by_content:  # Moved or repeated.
-            old = by_content[fingerprint(item)]
+        if after[new] in by_content and (old is None or before[old] != after[new]):
+            old = by_content[after[new]]  # Moved or repeated.
         elif old is None or _type_of(shown[old]) != _type_of(item):
             # A new object takes its class from a neighbour.
             old = by_type.get(_type_of(item)) if _type_of(item) else None
@@ -69,13 +71,11 @@ def _revise_items(items: list[Any], shown: list[Any], edited: list[Any], path: s
     return revised
 
 
-def _is_ambiguous(shown: list[Any], edited: list[Any]) -> bool:
-    if _HIDDEN.encode() not in fingerprint(shown):
-        return False
-    before, after = list(map(fingerprint, shown)), list(map(fingerprint, edited))
-    if len(before) == len(after) and sum(map(bytes.__ne__, before, after)) == 1:
-        return False
-    return len(set(before)) < len(before) or not set(after) <= set(before)
+def _is_ambiguous(before: list[bytes], after: list[bytes]) -> bool:
+    if len(set(before)) < len(before):
+        return True
+    is_one_change = len(before) == len(after) and sum(map(ne, before, after)) == 1
+    return not (is_one_change or set(after) <= set(before))
 
 
 def _type_of(shown: Any) -> str | None:

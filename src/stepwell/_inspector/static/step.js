@@ -233,7 +233,7 @@ function taskCard(page, task) {
       task.subgraphs?.slice(0, 20).map((ns) => subgraphLink(page, ns)),
       h("span.muted.push", duration(toNumber(task.duration))),
     ),
-    task.input && part("input", tree(task.input)),
+    task.input != null && part("input", tree(task.input)),
     task.interrupts?.map(asked),
     task.writes?.map(([key, value]) => part(key, showValue(value))),
     task.error && prose(task.error, "p.prose.bad.mono"),

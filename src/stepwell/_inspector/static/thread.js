@@ -184,7 +184,8 @@ class ThreadPage {
     if (reveals) this.timeline.reveal(this.indexes.get((other || selected).checkpoint_id));
     this.graph?.mark(selected);
     this.element.classList.toggle("comparing", Boolean(other));
-    this.questions.hidden = Boolean(other) || (!this.place.ns && selected !== this.steps[0]);
+    const isAsking = selected === this.steps[0] && (!this.place.ns || selected.outcome);
+    this.questions.hidden = Boolean(other) || !isAsking;
     if (!other) await this.watchStep({ ...this.place, at: selected.checkpoint_id });
     if (!other && this.step?.checkpoint_id !== selected.checkpoint_id) return; // Overtaken.
     // Drawing the same again would fold up what the reader has opened.
