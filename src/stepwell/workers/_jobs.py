@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import logging
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import ExitStack
-from typing import Any
+from contextlib import ExitStack, suppress
+from typing import Any, Final
 
 from stepwell.errors import StorageError
 from stepwell.workers._runs import RUN_TASK, Runs
@@ -22,6 +23,25 @@ from procrastinate.manager import JobManager, NotificationCallback, get_channel_
 from psycopg.types.json import Jsonb
 
 __all__ = ["Jobs", "RetryStrategy"]
+
+_MOST_AT_ONCE: Final = 16
+
+# Procrastinate's own fetch, for as many jobs as there is room for. A queue changes faster than its
+# statistics, and misled by them the planner sorts the whole backlog for each job. The commit need
+# not be flushed: an attempt checks that its job is still its own.
+_FETCH: Final = """
+    WITH RECURSIVE fetched (job, count) AS (
+        SELECT procrastinate_fetch_job_v2(%(queues)s::varchar[], %(worker_id)s), 1 FROM (
+            SELECT count(set_config(name, 'off', true)) FROM unnest(ARRAY[
+                'enable_seqscan', 'enable_bitmapscan', 'enable_sort', 'enable_hashjoin',
+                'enable_mergejoin', 'enable_material', 'jit', 'synchronous_commit'
+            ]) AS name
+        ) AS settings WHERE count > 0
+        UNION ALL
+        SELECT procrastinate_fetch_job_v2(%(queues)s::varchar[], %(worker_id)s), count + 1
+        FROM fetched WHERE (job).id IS NOT NULL AND count < %(room)s
+    ) SELECT (job).* FROM fetched WHERE (job).id IS NOT NULL
+"""
 
 logger = logging.getLogger("stepwell.workers")
 
@@ -47,9 +67,13 @@ class Jobs(JobManager):
 
     worker_id: int | None = None
 
-    def __init__(self, runs: Runs, blocking: Callable[..., Awaitable[Any]]) -> None:
+    def __init__(
+        self, runs: Runs, blocking: Callable[..., Awaitable[Any]], concurrency: int
+    ) -> None:
         super().__init__(_Connector(runs, blocking))
-        self._runs = runs
+        self._runs, self._concurrency = runs, concurrency
+        self._fetched: deque[Job] = deque()
+        self.under_way: list[int] = []
         self._news = asyncio.Event()
         self._is_stale = False
         self.app = App(connector=self.connector)
@@ -80,23 +104,37 @@ class Jobs(JobManager):
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
         # The worker forgets any notification that comes during a fetch.
-        self._is_stale, job = True, None
-        while self._is_stale and job is None:
+        self._is_stale = True
+        while self._is_stale and not self._fetched:
             self._is_stale = False
+            room = min(max(1, self._concurrency - len(self.under_way)), _MOST_AT_ONCE)
             try:
-                job = await super().fetch_job(queues, worker_id)
+                rows = await self.connector.execute_query_all_async(
+                    _FETCH, queues=queues, worker_id=worker_id, room=room
+                )
             except StorageError as error:
                 logger.warning("Could not fetch a job: %s", error)
                 break
-        return job
+            self._fetched += map(Job.from_row, rows)
+            self.under_way += [row["id"] for row in rows]
+        return self._fetched.popleft() if self._fetched else None
 
     async def finish_job(self, job: Job, status: Status, delete_job: bool) -> None:
+        self._let_go(job)
         # A run's job goes in the statement that ends the run. By now it may be another worker's.
         if job.task_name != RUN_TASK:
-            try:
+            with suppress(StorageError):
                 await super().finish_job(job, status, delete_job)
-            except StorageError as error:
-                logger.warning("Could not finish job %s: %s", job.id, error)
+
+    async def retry_job(self, job: Job, *args: Any, **kwargs: Any) -> None:
+        self._let_go(job)
+        with suppress(StorageError):  # The patrol finds a job that nobody attends to.
+            await super().retry_job(job, *args, **kwargs)
+
+    def _let_go(self, job: Job) -> None:
+        assert job.id
+        self.under_way.remove(job.id)
+        self.look_again()  # The thread's next run was waiting for the lock.
 
     async def defer_periodic_job(
         self, job: Job, periodic_id: str, defer_timestamp: int

@@ -49,8 +49,7 @@ class Service:
         self.publisher = Publisher(runs)
         # Apart from the threads that nodes run in, which may all be taken.
         self._threads = ThreadPoolExecutor(_DATABASE_THREADS, "stepwell-jobs")
-        self._jobs = Jobs(runs, self.blocking)
-        self._busy_jobs: list[int] = []
+        self._jobs = Jobs(runs, self.blocking, settings.concurrency)
         self._graph_of = {queue_of(name): graph for name, graph in settings.graphs.items()}
         self._queues = list(self._graph_of)
         self._jobs.app.task(name=RUN_TASK, pass_context=True)(self._run)
@@ -81,7 +80,6 @@ class Service:
                 stalled_worker_timeout=3 * max(10, self._settings.takeover_after),
                 delete_jobs="always",
                 install_signal_handlers=False,
-                worker_middleware=[self._attend],
             )
         )
         try:
@@ -105,14 +103,6 @@ class Service:
                 self._fetching.cancel()  # Procrastinate then waits for the jobs under way.
 
     # Jobs
-
-    async def _attend(self, proceed: Callable[[], Awaitable[Any]], context: Any, _: Any) -> None:
-        self._busy_jobs.append(context.job.id)
-        try:
-            await proceed()
-        finally:
-            self._busy_jobs.remove(context.job.id)
-            self._jobs.look_again()  # The thread's next run was waiting for the lock.
 
     async def _run(self, context: Any, run_id: str) -> None:
         job = context.job
@@ -142,7 +132,7 @@ class Service:
 
     def _round(self) -> None:
         worker_id = self._jobs.worker_id
-        if worker_id is not None and self._patrol.sweep(worker_id, self._busy_jobs.copy()):
+        if worker_id is not None and self._patrol.sweep(worker_id, self._jobs.under_way.copy()):
             self.loop.call_soon_threadsafe(self._jobs.look_again)
         if attempts := self.attempts.copy():
             cancelling = self.runs.attempts([attempt.turn.id for attempt in attempts])
