@@ -287,7 +287,8 @@ AGENT = """
             for config in first, second:
                 graph = agent(AIMessage("", tool_calls=calls))
                 graph.invoke({"messages": "Refund me", "customer": Customer("a")}, config)
-            print(*(asked.id for asked in graph.invoke(approve, second)["__interrupt__"]))
+            graph.invoke(approve, second)
+            print(*(asked.id for asked in graph.get_state(second).interrupts))
         else:
             print(len(agent().invoke(approve, first)["__interrupt__"]))
             answers = dict(zip(sys.argv[1:], ["card", "cash"]))

@@ -578,3 +578,31 @@ def test_tool_that_asks_something_else_does_not_get_the_answer(database, thread)
         ("tool", "one"),
         ("tool", "two"),
     ]
+
+
+@pytest.mark.parametrize("lost", [1, 2, 3])
+def test_process_that_died_between_results_and_their_checkpoint(database, thread, lost):
+    def build(lib):
+        return chain(lib, lib.saver, a=None, b=None), [run(BEGIN)], [run(None)]
+
+    old = begun(database, build, thread)
+    for checkpoint_id, *_ in history(old[1], thread)[:lost]:
+        for table in "checkpoints", "checkpoint_writes" if database.is_postgres else "writes":
+            database.sql(f"DELETE FROM {table} WHERE checkpoint_id = '{checkpoint_id}'")
+    assert_same_ending(thread, old, imported(database, build, thread))
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_chat_through_a_subgraph_takes_linear_space(database):
+    def build(lib):
+        reply = chain(lib, None, lib.MessagesState, a=lambda _: {"messages": AIMessage("a" * 500)})
+        graph = chain(lib, lib.saver, lib.MessagesState, reply=reply)
+        return graph, [run({"messages": "q" * 100})] * turns, []
+
+    sizes = []
+    for turns in 20, 40:
+        thread = {"configurable": {"thread_id": str(turns)}}
+        old, new = begun(database, build, thread), imported(database, build, thread)
+        assert new[1].get_state(thread).values == old[1].get_state(thread).values
+        sizes.append(sum(len(row.data) for row in new[0].saver.backend.rows(str(turns))))
+    assert sizes[1] < 2.3 * sizes[0]

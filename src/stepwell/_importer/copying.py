@@ -19,7 +19,7 @@ from stepwell._storage import journal
 from stepwell._storage.backend import ANYONE, Backend, Busy, Claim, Commit, Granted
 from stepwell._storage.records import IMPORTED
 from stepwell.checkpoint.base import BaseCheckpointSaver
-from stepwell.errors import StorageError, ThreadConflictError
+from stepwell.errors import ThreadConflictError
 
 
 class Outcome(NamedTuple):
@@ -88,10 +88,10 @@ def _convert(
             if _is_present(granted, catalog):
                 return None, catalog
             return Conversion(source, catalog, graphs, saver.limits).run(), catalog
-    except (Unimportable, ImportError, *source.outages):
-        raise
     except Exception as error:
-        is_own = isinstance(error, StorageError) or type(error).__module__ == "stepwell.errors"
+        if isinstance(error, (Unimportable, ImportError, *source.outages)):
+            raise
+        is_own = type(error).__module__ == ThreadConflictError.__module__
         raise Unimportable(str(error) if is_own else f"It cannot be read: {error!r}") from error
 
 

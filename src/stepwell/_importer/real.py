@@ -16,7 +16,7 @@ _real_modules: dict[str, ModuleType] = {}
 
 @contextmanager
 def alias_set_aside() -> Iterator[None]:
-    """Inside the block `import langgraph` gives LangGraph. What was imported before is unaffected."""
+    """In the block `import langgraph` gives LangGraph. Modules already loaded are unaffected."""
     if _ALIAS not in sys.meta_path:
         yield
         return

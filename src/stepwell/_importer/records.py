@@ -37,7 +37,7 @@ class TaskEncoder:
         return encode_payload(self.plan or self._root, self.codec, arg, name, {})
 
     def _is_goto(self, target: str | None, writers: Sequence[str]) -> bool:
-        """LangGraph does not store how a task was reached. It was a goto if no edge can explain it."""
+        """LangGraph does not store how a task was reached: by goto, if no edge explains it."""
         sources = [self._nodes[name] for name in writers if name in self._nodes]
         node = self._nodes.get(target or "")
         for source in sources:

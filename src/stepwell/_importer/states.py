@@ -2,22 +2,43 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
-from stepwell._codec import Codec
+from stepwell._codec import Codec, Tracker
 from stepwell._engine.plan import Plan
 from stepwell._importer.real import Unimportable
 from stepwell._importer.steps import BRANCH, JOIN, SENDS, Step
 from stepwell._importer.values import Snapshot
-from stepwell._values import MISSING
+from stepwell._values import MISSING, Limits
 from stepwell.channels import BinaryOperatorAggregate, Topic
 from stepwell.constants import START
 
-_NOT_STATE = (SENDS, START, "__no_writes__")
+_NOT_STATE: Final = (SENDS, START, "__no_writes__")
+_LONG: Final = 16
 
 
 def is_state(channel: str) -> bool:
     return channel not in _NOT_STATE and not channel.startswith((BRANCH, JOIN))
+
+
+class ThreadCodec(Codec):
+    """Checkpoints, writes and inputs repeat a thread's long lists. Each item is encoded once."""
+
+    def __init__(self, limits: Limits, plain: Codec) -> None:
+        super().__init__(limits)
+        self.plain = plain
+        self._trackers: dict[tuple[str, bool], Tracker] = {}
+
+    def encode(self, value: Any, key: str, *, is_replayed: bool = False) -> bytes:
+        """What comes from the source never changes. A reducer may change what it replays."""
+        if type(value) is not list or len(value) < _LONG:
+            return self.plain.encode(value, key)
+        if (key, is_replayed) not in self._trackers:
+            self._trackers[key, is_replayed] = self.plain.tracker(key)
+        return self._trackers[key, is_replayed].encode(value, not is_replayed)
+
+    def decode(self, data: bytes) -> Any:
+        return self.plain.decode(data)
 
 
 class _Earlier(NamedTuple):
@@ -30,7 +51,7 @@ class _Earlier(NamedTuple):
 class States:
     """Reads the checkpoints of one namespace, oldest first."""
 
-    def __init__(self, saver: Any, codec: Codec) -> None:
+    def __init__(self, saver: Any, codec: ThreadCodec) -> None:
         self._saver, self._codec = saver, codec
         self._earlier: _Earlier | None = None
 
@@ -54,7 +75,7 @@ class States:
             elif type(value) is Snapshot:
                 value = value.value
             if value is not MISSING and not (isinstance(channel, Topic) and not value):
-                encoded[key] = self._codec.encode(value, key)
+                encoded[key] = self._codec.encode(value, key, is_replayed=key in replayed)
         self._earlier = _Earlier(step, encoded, replayed)
         return self._with_update(step, plan, encoded)
 
@@ -62,8 +83,8 @@ class States:
         """The saver knows which writes count after a fork or an edit, but goes a long way back."""
         if not (plan and isinstance(plan.channels.get(key), BinaryOperatorAggregate)):
             raise Unimportable(
-                f"Its key {key!r}{_where(step)} is a DeltaChannel, and no graph given has a reducer "
-                "for it. Add a --graph that has."
+                f"Its key {key!r}{_where(step)} is a DeltaChannel, and no graph given has a "
+                "reducer for it. Add a --graph that has."
             )
         if parent and step.source == "loop":
             writes, value = parent.step.saved.pending_writes, parent.replayed.get(key, MISSING)
@@ -86,7 +107,7 @@ class States:
             if plan and key in plan.channels:
                 value = self._codec.decode(encoded[key]) if key in encoded else MISSING
                 if (value := self._merge(plan, key, value, [write])) is not MISSING:
-                    encoded[key] = self._codec.encode(value, key)
+                    encoded[key] = self._codec.plain.encode(value, key)
         return encoded
 
     def _merge(self, plan: Plan, key: str, value: Any, writes: list[Any]) -> Any:
@@ -98,7 +119,7 @@ class States:
             raise Unimportable(f"The reducer of key {key!r} fails on it: {error!r}") from error
 
     def _copy(self, value: Any, key: str) -> Any:
-        return self._codec.decode(self._codec.encode(value, key))
+        return self._codec.decode(self._codec.plain.encode(value, key))
 
 
 def _is_unchanged(key: str, parent: Step, step: Step) -> bool:

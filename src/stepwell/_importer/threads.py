@@ -15,7 +15,7 @@ from stepwell._engine.snapshots import graph_at
 from stepwell._importer.real import Unimportable
 from stepwell._importer.records import TaskEncoder
 from stepwell._importer.source import Catalog, Source
-from stepwell._importer.states import States, is_state
+from stepwell._importer.states import States, ThreadCodec, is_state
 from stepwell._importer.steps import Step, Task
 from stepwell._importer.unfinished import Head, Unfinished
 from stepwell._importer.verifying import Expected
@@ -76,7 +76,7 @@ class Conversion:
         self._graph = graphs[0]
         if len(graphs) > 1 and (newest := source.checkpoint(catalog.thread_id, "")):
             self._graph = max(graphs, key=lambda graph: _fit(graph.plan, Step(newest)))
-        self._codec = self._graph.plan.codec(limits)
+        self._codec = ThreadCodec(limits, self._graph.plan.codec(limits))
         self._clock = max(_tick(row[0]) for row in catalog.checkpoints)
         self._next: dict[str, str | None] = {}
         """For each checkpoint but a namespace's last: the parent of the one that follows it."""
@@ -144,8 +144,9 @@ class Conversion:
         self._known[step.id] = _Known(step.ns, task_ids, writers, parents, cuts)
         space.step, space.checkpoint = step, checkpoint
         if is_last:
-            kept = (checkpoint, step) if step.tasks or not step.ns else (None, None)
-            self._heads[step.ns] = Head(*kept, plan, caller, call_ns, space.asked)
+            head = self._heads[step.ns] = Head(plan, caller, call_ns, space.asked)
+            if step.tasks or not step.ns:
+                head.checkpoint, head.step = checkpoint, step
             del self._open[step.ns]
 
     def _plan_for(self, step: Step) -> Plan | None:
@@ -204,9 +205,9 @@ class Conversion:
         parent = self._known.get(step.parent_id or "")
         if parent and step.source in ("input", "fork"):
             return parent.writers
-        if step.source == "loop" and before and before.id == step.parent_id:  # noqa: SIM102
-            if before.number + 1 == step.number:
-                return list(dict.fromkeys(task.name for task in before.tasks))
+        follows = before and (before.id, before.number + 1) == (step.parent_id, step.number)
+        if before and follows and step.source == "loop":
+            return list(dict.fromkeys(task.name for task in before.tasks))
         return step.last_writers()
 
     def _cuts(self, step: Step, before: Step | None) -> list[list[str]]:

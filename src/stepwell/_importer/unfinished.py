@@ -9,6 +9,7 @@ from typing import Any
 from stepwell._codec import Codec
 from stepwell._engine.inherited import Kind, bequest
 from stepwell._engine.plan import Plan
+from stepwell._engine.questions import unsettled
 from stepwell._importer.real import Unimportable
 from stepwell._importer.states import is_state
 from stepwell._importer.steps import HANDLER, Step, Task, Work, first_question_id
@@ -20,9 +21,6 @@ from stepwell._values import MISSING
 class Head:
     """The newest checkpoint of a namespace."""
 
-    checkpoint: Checkpoint | None
-    step: Step | None
-    """Like `checkpoint`, None for a subgraph that has ended."""
     plan: Plan | None
     caller: str | None
     """The id of the enclosing graph's task."""
@@ -30,6 +28,9 @@ class Head:
     """Its namespace with all task ids, or "" if they are not known."""
     asked: set[str]
     """The ids of all questions that were asked in the namespace or passed through it."""
+    checkpoint: Checkpoint | None = None
+    step: Step | None = None
+    """Like `checkpoint`, not kept for a subgraph that has ended."""
 
 
 class Unfinished:
@@ -42,16 +43,25 @@ class Unfinished:
         self.paused: list[tuple[Checkpoint, TaskRecord]] = []
         """For tasks that wait at a subgraph's breakpoint, of which LangGraph saves nothing."""
         self._open: set[str] = set()
+        self._unreached = set(heads.values())
         self._visit(heads[""])
-        root = heads[""].checkpoint
-        assert root
-        for record in root.records.values():
-            for question in record.questions if record.status != "done" else ():
-                # LangGraph goes on showing a question that a subgraph or call has long got past.
-                if question.id not in self._open and question.id not in self.answers:
-                    self.answers[question.id] = Answer(question.id, "given", codec.encode(None, ""))
+        self._close_the_rest(heads[""])
+
+    def _close_the_rest(self, root: Head) -> None:
+        """LangGraph goes on showing a question that a subgraph or a call has long got past."""
+        assert root.checkpoint
+        rest = {q.id for q in unsettled(root.checkpoint)} - self._open - self.answers.keys()
+        for head in self._unreached:
+            if head.checkpoint and rest & {question.id for question in unsettled(head.checkpoint)}:
+                raise Unimportable(
+                    f"It waits in subgraph {head.checkpoint.ns!r}, and the task that called that "
+                    "cannot be told. Finish its run under LangGraph."
+                )
+        for question_id in sorted(rest):
+            self.answers[question_id] = Answer(question_id, "given", self._codec.encode(None, ""))
 
     def _visit(self, head: Head) -> None:
+        self._unreached.discard(head)
         step, checkpoint = head.step, head.checkpoint
         if step is None or checkpoint is None or not step.tasks:
             return

@@ -10,7 +10,7 @@ from stepwell._codec import Codec
 from stepwell._importer.real import Unimportable
 from stepwell._storage.backend import Row
 from stepwell._storage.chains import Address, Reader
-from stepwell._storage.records import Answer, Checkpoint, Parts, TaskRecord
+from stepwell._storage.records import Answer, Checkpoint, TaskRecord
 
 
 class Expected:
@@ -47,7 +47,7 @@ class Expected:
             codec.decode(data)
 
 
-def _sums(parts: Iterable[tuple[str, bytes]] | Parts | None) -> list[tuple[str, int]]:
+def _sums(parts: Iterable[tuple[str, bytes]] | None) -> list[tuple[str, int]]:
     return [(key, crc32(data)) for key, data in parts or ()]
 
 
