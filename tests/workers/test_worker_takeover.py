@@ -143,18 +143,20 @@ def test_a_worker_that_stalls_before_the_lease_adds_nothing(saver, thread, monke
     graph, start = chain({"a": says("a")}, saver), Runs.start
     stalled, go = threading.Event(), threading.Event()
 
-    def stall(runs, turn):
-        started = start(runs, turn)
+    def stall(runs, turns):
+        started = start(runs, turns)
         if not stalled.is_set():
-            runs.requeue(turn.job, turn.job_attempts)  # As another worker's patrol would.
             stalled.set()
+            runs.requeue(turns[0].job, turns[0].job_attempts)  # As another worker's patrol would.
             assert go.wait(10)
         return started
 
     monkeypatch.setattr(Runs, "start", stall)
-    with Worker(graph):
+    with Worker(graph, concurrency=1):
         graph.submit({"log": [1]}, thread)
-        graph.submit({"log": [2]}, thread).result(10)
+        assert stalled.wait(10)
+        with Worker(graph):
+            graph.submit({"log": [2]}, thread).result(10)
         go.set()
         threading.Event().wait(0.3)
     assert graph.get_state(thread).values == {"log": [1, "a", 2, "a"]}

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from stepwell._cli.cleaning import _age
+from stepwell._cli.cleaning import parse_age
 from stepwell._cli.databases import DATABASE_VARIABLE, Location, schema_option
 from stepwell._cli.loading import load, load_graph
 from stepwell._cli.terminal import one_line
@@ -32,7 +32,7 @@ from stepwell._cli.terminal import one_line
 )
 @click.option(
     "--retention",
-    callback=lambda context, option, text: text and _age(context, option, text),
+    callback=parse_age,
     metavar="AGE",
     help="Delete idle threads and ended runs after this long, such as 30d.",
 )
@@ -44,7 +44,7 @@ from stepwell._cli.terminal import one_line
 @click.option("--context", metavar="MODULE:ATTRIBUTE", help="Likewise, their context.")
 @click.option(
     "--takeover-after",
-    callback=_age,
+    callback=parse_age,
     metavar="AGE",
     default="10s",
     show_default=True,

@@ -24,6 +24,7 @@ from stepwell.workers._lineage import MARK, has_begun, trace
 from stepwell.workers._live import Broadcast, Publisher
 from stepwell.workers._runs import Outcome, Runs, RunStatus, Started, Turn
 from stepwell.workers._submitting import Request, asking
+from stepwell.workers._together import Together
 
 _LEASE_WAIT_SECONDS: Final = 3.0
 """After that, a run whose thread is busy makes room for others."""
@@ -42,6 +43,8 @@ class Host(Protocol):
     max_crashes: int
     attempts: set[Attempt]
     is_stopping: bool
+    begin: Together[tuple[Turn, str | None], bool | None]
+    end: Together[tuple[Turn, Outcome, bool], Any]
 
     def blocking(self, function: Callable[..., Any], *args: Any, **kw: Any) -> Awaitable[Any]: ...
     def settings_for(self, thread_id: str) -> tuple[Config | None, Any]: ...
@@ -100,7 +103,7 @@ class Attempt:
             self._task = asyncio.create_task(self._execute())
             await asyncio.wait([self._task])
             error = asyncio.CancelledError() if self._task.cancelled() else self._task.result()  # type: ignore[assignment]
-            await host.blocking(self._record, error)
+            await self._record(error)
         finally:
             host.attempts.discard(self)
             self.run = self._task = self._broadcast = None
@@ -148,7 +151,7 @@ class Attempt:
         slept = runs.outcome(self.turn.id, self.started.outcome)
         since = self.started.since if self.has_begun or slept else session.new_id()
         # A worker that was frozen until now must not give the input a second time.
-        is_cancelled = await self.host.blocking(runs.begin, self.turn, since)
+        is_cancelled = await self.host.begin((self.turn, since))
         if is_cancelled is None:
             raise _NotNow
         if is_cancelled or self.is_cancelled:
@@ -200,20 +203,26 @@ class Attempt:
 
     # Afterwards
 
-    def _record(self, error: BaseException | None) -> None:
-        runs, run = self.host.runs, self.run
-        if outcome := self._outcome(error):
-            if self._broadcast and self._broadcast.has_chunks:
-                self.host.publisher.flush()
-            runs.end(self.turn, outcome, has_written=bool(run and not run.is_opening))
-            has_failed = outcome.status == "error"
-            logger.log(
-                logging.ERROR if has_failed else logging.INFO,
-                "Run %s on thread %r: %s",
-                *(self.turn.id, self.started.thread_id, outcome.error or outcome.status),
-                exc_info=error if has_failed and not isinstance(error, _Settled) else None,
-            )
-        elif isinstance(error, GraphDrained) and self.control.drain_requested:
+    async def _record(self, error: BaseException | None) -> None:
+        host, run = self.host, self.run
+        if (outcome := self._outcome(error)) is None:
+            await host.blocking(self._hand_back, error)
+            return
+        if outcome.checkpoint_id is None and self.started.since and not isinstance(error, _Settled):
+            outcome = outcome._replace(checkpoint_id=await host.blocking(self._last_known))
+        if self._broadcast and self._broadcast.has_chunks:
+            await host.blocking(host.publisher.flush)
+        await host.end((self.turn, outcome, bool(run and not run.is_opening)))
+        logger.log(
+            logging.ERROR if outcome.error else logging.INFO,
+            "Run %s on thread %r: %s",
+            *(self.turn.id, self.started.thread_id, outcome.error or outcome.status),
+            exc_info=error if outcome.error and not isinstance(error, _Settled) else None,
+        )
+
+    def _hand_back(self, error: BaseException | None) -> None:
+        runs = self.host.runs
+        if isinstance(error, GraphDrained) and self.control.drain_requested:
             runs.hand_back(self.turn, 0.0)
         elif isinstance(error, _NotNow | ThreadBusyError):
             runs.hand_back(self.turn, _RETRY_SECONDS)
@@ -231,7 +240,7 @@ class Attempt:
         if run is None or run.is_opening:
             if isinstance(error, _NotNow | ThreadBusyError | Unreachable):
                 return None
-            return Outcome("error", self._last_known(), error=repr(error))
+            return Outcome("error", error=repr(error))
         summary = run.recorder.last_summary if run.recorder else None
         if summary is None or summary.status == "busy":
             return None

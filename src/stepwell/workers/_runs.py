@@ -7,8 +7,9 @@ Procrastinate has no fencing, so a worker's statements count only while its `att
 
 from __future__ import annotations
 
+import json
 import threading
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextvars import Context
 from hashlib import sha256
 from typing import Any, Final, Literal, NamedTuple
@@ -98,6 +99,13 @@ _ANNOUNCE: Final = f"pg_notify('{channel_of('')}' || id, '')"
 _OWN_JOB: Final = """procrastinate_jobs j
     WHERE j.id = %(job)s AND j.attempts = %(job_attempts)s AND j.status = 'doing'"""
 _OWN_RUN: Final = "id = %(id)s AND attempt = %(attempt)s"
+# The condition drops no row. It has the planner expect just one, and so look each up by its key.
+_EACH: Final = """(
+    SELECT * FROM json_to_recordset(%(each)s::json) AS given (
+        id text, attempt text, job bigint, job_attempts integer,
+        since text, ending text, outcome text, wake_at float8, has_written boolean
+    ) WHERE job = job + 0 OFFSET 0
+) AS t"""
 
 _ADD: Final = f"""
     WITH new AS (
@@ -114,40 +122,48 @@ _READ: Final = """
 # A run that is still `running` when it is started was not handed back, so its worker died. The
 # count starts again whenever the thread has gained a checkpoint in between.
 _START: Final = f"""
-    UPDATE @runs r SET status = 'running', attempt = %(attempt)s, (crashes, progress) = (
+    UPDATE @runs r SET status = 'running', attempt = t.attempt, (crashes, progress) = (
         SELECT
             CASE WHEN found IS NULL THEN crashes WHEN found = progress THEN crashes + 1 ELSE 1 END,
             coalesce(found, progress)
-        FROM (SELECT CASE WHEN r.status = 'running' AND r.attempt IS DISTINCT FROM %(attempt)s THEN
+        FROM (SELECT CASE WHEN r.status = 'running' AND r.attempt IS DISTINCT FROM t.attempt THEN
             (SELECT count(*) FROM @rows WHERE thread_id = r.thread_id AND slot = 0) END
         ) AS checkpoints (found)
     )
-    WHERE id = %(id)s AND status IN ('queued', 'running') AND EXISTS (SELECT FROM {_OWN_JOB})
-    RETURNING thread_id, owner, crashes, cancelling, since, request, outcome, {_LAZILY}
+    FROM {_EACH} WHERE r.id = t.id AND status IN ('queued', 'running')
+        AND t.job_attempts = (
+            SELECT attempts FROM procrastinate_jobs j WHERE j.id = t.job AND j.status = 'doing'
+        )
+    RETURNING t.attempt, thread_id, owner, crashes, cancelling, r.since, request, r.outcome,
+        {_LAZILY}
 """
 _DROP_JOB: Final = f"""
     SELECT procrastinate_finish_job_v1(j.id, 'succeeded', true) FROM {_OWN_JOB} AND NOT EXISTS (
         SELECT FROM @runs WHERE id = %(id)s AND status IN ('queued', 'running')
     ) FOR UPDATE
 """
+# Were a crash of the server to undo this and spare the lease, the input could count twice.
 _BEGIN: Final = f"""
-    UPDATE @runs SET since = %(since)s WHERE {_OWN_RUN} RETURNING cancelling, {_LAZILY}
+    UPDATE @runs r SET since = t.since FROM {_EACH} WHERE r.id = t.id AND r.attempt = t.attempt
+    RETURNING t.attempt, cancelling, {_DURABLY}
 """
 _END: Final = f"""
     WITH ended AS (
-        UPDATE @runs SET status = %(status)s, outcome = %(outcome)s, attempt = NULL, crashes = 0,
-            wake_at = CASE WHEN cancelling THEN 0 ELSE 1 END * %(wake_at)s::float8,
-            request = CASE WHEN %(status)s = 'sleeping' THEN request END,
-            ended_at = CASE WHEN %(status)s <> 'sleeping' THEN {_NOW} END
-        WHERE {_OWN_RUN} RETURNING id, thread_id
+        UPDATE @runs r SET status = t.ending, outcome = decode(t.outcome, 'hex'), attempt = NULL,
+            crashes = 0, wake_at = CASE WHEN cancelling THEN 0 ELSE 1 END * t.wake_at,
+            request = CASE WHEN t.ending = 'sleeping' THEN request END,
+            ended_at = CASE WHEN t.ending <> 'sleeping' THEN {_NOW} END
+        FROM {_EACH} WHERE r.id = t.id AND r.attempt = t.attempt
+        RETURNING r.id, t.attempt, thread_id, job, has_written
     ), overtaken AS (
         UPDATE @runs SET status = 'interrupted', wake_at = NULL, request = NULL, ended_at = {_NOW}
-        WHERE thread_id = (SELECT thread_id FROM ended) AND ended_at IS NULL
-            AND status = 'sleeping' AND %(has_written)s
-        RETURNING id
-    ), job AS (
-        DELETE FROM procrastinate_jobs WHERE id = %(job)s AND EXISTS (SELECT FROM ended)
-    ) SELECT {_ANNOUNCE} FROM (SELECT id FROM ended UNION ALL SELECT id FROM overtaken) AS changed
+        WHERE thread_id = ANY (ARRAY(SELECT thread_id FROM ended WHERE has_written))
+            AND ended_at IS NULL AND wake_at IS NOT NULL
+        RETURNING id, attempt
+    ), jobs AS (
+        DELETE FROM procrastinate_jobs WHERE id = ANY (ARRAY(SELECT job FROM ended))
+    ) SELECT attempt, {_ANNOUNCE}
+    FROM (SELECT id, attempt FROM ended UNION ALL TABLE overtaken) AS changed
 """
 _STEP_DOWN: Final = f"UPDATE @runs SET status = %(status)s, attempt = NULL WHERE {_OWN_RUN}"
 _REQUEUE: Final = f"""
@@ -255,35 +271,41 @@ class Runs:
 
     # For workers
 
-    def start(self, turn: Turn) -> Started | None:
+    def start(self, turns: Sequence[Turn]) -> list[Started | None]:
         """Shut out every earlier attempt. None if there is nothing for this one to do."""
-        if found := self.query(_START, **turn._asdict()):
-            return Started._make(found[0][field] for field in Started._fields)
-        self.query(_DROP_JOB, **turn._asdict())
-        return None
+        found = self._for_each(_START, [(turn, {}) for turn in turns])
+        return [Started._make(map(row.get, Started._fields)) if row else None for row in found]
 
-    def begin(self, turn: Turn, since: str | None) -> bool | None:
-        """Whether the run is to be cancelled, or None if the attempt has been shut out."""
-        found = self.query(_BEGIN, since=since, **turn._asdict())
-        return found[0]["cancelling"] if found else None
+    def begin(self, turns: Sequence[tuple[Turn, str | None]]) -> list[bool | None]:
+        """Note `since`. Whether each run is to be cancelled, or None if its turn is over."""
+        found = self._for_each(_BEGIN, [(turn, {"since": since}) for turn, since in turns])
+        return [row["cancelling"] if row else None for row in found]
 
-    def end(self, turn: Turn, outcome: Outcome, has_written: bool) -> None:
-        """A run that `has_written` to its thread also ends any that was sleeping there."""
-        deadlines = [asked.deadline for asked in outcome.questions if asked.deadline is not None]
-        stored = outcome._replace(
-            questions=[[*asked] for asked in outcome.questions],  # type: ignore[misc]
-            error=outcome.error and outcome.error.encode(errors="backslashreplace").decode(),
-        )
-        ended = self.query(
-            _END,
-            status=outcome.status,
-            outcome=self.seal(turn.id, "outcome", [*stored]),
-            wake_at=min(deadlines) if outcome.status == "sleeping" else None,
-            has_written=has_written,
-            **turn._asdict(),
-        )
-        if not ended:
-            self.query(_DROP_JOB, **turn._asdict())
+    def end(self, turns: Sequence[tuple[Turn, Outcome, bool]]) -> list[Any]:
+        """A run that has written to its thread, as the flag says, ends any that sleeps there."""
+        return self._for_each(_END, [(each[0], self._ending(*each)) for each in turns])
+
+    def _ending(self, turn: Turn, outcome: Outcome, has_written: bool) -> dict[str, Any]:
+        status, checkpoint_id, finished, questions, error = outcome
+        error = error and error.encode(errors="backslashreplace").decode()
+        parts = [status, checkpoint_id, finished, [[*asked] for asked in questions], error]
+        deadlines = [asked.deadline for asked in questions if asked.deadline is not None]
+        return {
+            "ending": status,
+            "outcome": self.seal(turn.id, "outcome", parts).hex(),
+            "wake_at": min(deadlines) if status == "sleeping" else None,
+            "has_written": has_written,
+        }
+
+    def _for_each(
+        self, sql: str, turns: Sequence[tuple[Turn, dict[str, Any]]]
+    ) -> list[dict[str, Any] | None]:
+        each = json.dumps([turn._asdict() | facts for turn, facts in turns])
+        found = {row["attempt"]: row for row in self.query(sql, each=each)}
+        for turn, _ in turns:
+            if turn.attempt not in found:  # If the run has been deleted, its job is still there.
+                self.query(_DROP_JOB, **turn._asdict())
+        return [found.get(turn.attempt) for turn, _ in turns]
 
     def hand_back(self, turn: Turn, delay: float, *, as_crash: bool = False) -> None:
         """Leave the run to whichever worker fetches its job after `delay` seconds."""

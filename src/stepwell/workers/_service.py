@@ -21,6 +21,7 @@ from stepwell.workers._live import Publisher
 from stepwell.workers._patrol import Patrol
 from stepwell.workers._runs import RUN_TASK, Runs, Turn, queue_of
 from stepwell.workers._schedule import Schedule
+from stepwell.workers._together import Together
 
 _POLL_SECONDS: Final = 0.5
 _NEVER: Final = 1e9
@@ -49,6 +50,9 @@ class Service:
         self.publisher = Publisher(runs)
         # Apart from the threads that nodes run in, which may all be taken.
         self._threads = ThreadPoolExecutor(_DATABASE_THREADS, "stepwell-jobs")
+        self._start = Together(partial(self.blocking, runs.start))
+        self.begin = Together(partial(self.blocking, runs.begin))
+        self.end = Together(partial(self.blocking, runs.end))
         self._jobs = Jobs(runs, self.blocking, settings.concurrency)
         self._graph_of = {queue_of(name): graph for name, graph in settings.graphs.items()}
         self._queues = list(self._graph_of)
@@ -107,7 +111,7 @@ class Service:
     async def _run(self, context: Any, run_id: str) -> None:
         job = context.job
         turn = Turn(run_id, os.urandom(8).hex(), job.id, job.attempts)
-        if started := await self.blocking(self.runs.start, turn):
+        if started := await self._start(turn):
             await Attempt(self, self._graph_of[job.queue], turn, started).perform()
 
     def _add_periodic(self, name: str, cron: str, work: Callable[[int], None]) -> None:
