@@ -22,6 +22,16 @@ def test_create_agent_and_its_middleware_print_what_they_print_on_langgraph():
     assert ours.stdout.splitlines() == theirs.stdout.splitlines()
 
 
+def test_each_middleware_pauses_and_resumes_in_a_new_process_as_on_langgraph(tmp_path_factory):
+    program = Path(__file__).with_name("middleware_across_processes.py")
+    folders = [tmp_path_factory.mktemp(name) for name in ("ours", "theirs")]
+    for phase in ("pause", "resume"):
+        ours, theirs = python(*RUN, program, phase, folders[0]), python(program, phase, folders[1])
+        assert (ours.returncode, theirs.returncode) == (0, 0), ours.stderr + theirs.stderr
+        assert ours.stdout.splitlines() == theirs.stdout.splitlines()
+        assert ("paying" in ours.stdout) == (phase == "resume")
+
+
 @pytest.mark.parametrize("target", [["app.py"], ["-m", "app"]])
 def test_a_program_gets_its_arguments_its_siblings_and_its_exit_code(tmp_path, target):
     (tmp_path / "sibling.py").write_text("import langgraph.graph.state as state")

@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+import threading
 from contextlib import aclosing, closing
 from itertools import islice
 from operator import itemgetter
@@ -10,7 +11,11 @@ from uuid import uuid4
 
 import pytest
 from langchain_bridge.scripted_model import Scripted, asking, tool_call
-from langchain_core.callbacks import AsyncCallbackHandler, dispatch_custom_event
+from langchain_core.callbacks import (
+    AsyncCallbackHandler,
+    BaseCallbackHandler,
+    dispatch_custom_event,
+)
 from langchain_core.runnables import Runnable, RunnableLambda, ensure_config
 from langchain_core.tools import tool
 from langchain_core.tracers import LangChainTracer
@@ -176,6 +181,7 @@ def test_astream_events_is_not_held_to_langchains_25_steps():
 def test_core_is_not_loaded_until_asked_for_and_may_come_after_compiling():
     program = """
 import sys
+import threading
 from stepwell.graph import START, StateGraph
 graph = StateGraph(dict).add_node("n", lambda s: {"n": 2}).add_edge(START, "n").compile()
 graph.invoke({"n": 1})
@@ -201,3 +207,47 @@ def test_leaving_a_stream_early_ends_every_chain_run(taken):
     asyncio.run(leave())
     assert [len(run.child_runs) for run in tracer.traced_runs] == [taken, taken]
     assert not tracer.run_map
+
+
+def test_collect_runs_hears_of_a_tool(call, same_as_langgraph):
+    def scenario(lib):
+        builder = lib.StateGraph(lib.MessagesState).add_node(lib.ToolNode([echo]))
+        graph = builder.add_edge(START, "tools").compile()
+        with collect_runs() as collector:
+            call.invoke(graph, asking(tool_call("echo", "1", text="hi")))
+        return list(map(tree, collector.traced_runs))
+
+    assert [name for name, *_ in same_as_langgraph(scenario)] == ["echo", "LangGraph"]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+@pytest.mark.parametrize("inline", [False, True])
+def test_each_kind_of_handler_is_told_what_langgraph_tells_it(same_as_langgraph, is_async, inline):
+    def scenario(lib):
+        heard = []
+
+        def hearing(event):
+            def hear(self, *args, **details):
+                is_on_loop = threading.current_thread() is threading.main_thread()
+                heard.append((event, len(args), sorted(details), details["tags"], is_on_loop))
+
+            async def hear_later(*args, **details):
+                await asyncio.sleep(0)
+                hear(*args, **details)
+
+            return hear_later if is_async else hear
+
+        events = ("on_chain_start", "on_chain_end", "on_chain_error")
+        methods = {event: hearing(event) for event in events}
+        handler = type("Handler", (BaseCallbackHandler,), {**methods, "run_inline": inline})()
+        builder = (
+            lib.StateGraph(Count)
+            .add_node("fine", lambda state: state)
+            .add_node("bad", lambda state: 1 / 0)
+        )
+        graph = builder.add_edge(START, "fine").add_edge("fine", "bad").compile()
+        with pytest.raises(ZeroDivisionError):
+            asyncio.run(graph.ainvoke({"n": 0}, {"callbacks": [handler]}))
+        return heard
+
+    assert len(same_as_langgraph(scenario)) == 6

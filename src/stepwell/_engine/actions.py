@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable, Iterable
 from functools import partial
 from operator import attrgetter
-from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from stepwell._engine.plan import Graph
@@ -25,6 +25,9 @@ _INJECTABLE: dict[str, tuple[str, Callable[[Scope], Any]]] = {
 }
 _BY_KEYWORD = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
 _MAY_BLOCK = frozenset(code for name, code in dis.opmap.items() if "CALL" in name or "WITH" in name)
+_non_blocking: set[object] = set()
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Action:
@@ -60,7 +63,11 @@ class Action:
             is_wrapper = getattr(source, "is_plain_callable", False) is True
             function = (self.func or self.afunc) if is_wrapper else source
             self.injected = _injectable(function, first_injectable)
-        self.never_blocks = _makes_no_call(self.func)
+        self.never_blocks = (
+            _makes_no_call(self.func)
+            or _is_marked(self.func)
+            or getattr(source, "never_blocks", False) is True
+        )
 
     @classmethod
     def plain(cls, name: str, func: Any, afunc: Any) -> Action:
@@ -102,6 +109,17 @@ def _add_up(pieces: Iterable[Any]) -> Any:
 
 async def _add_up_async(source: Any, /, *args: Any, **keywords: Any) -> Any:
     return _add_up([piece async for piece in source(*args, **keywords)])
+
+
+def non_blocking(function: F) -> F:
+    """Let an event loop run one of our own functions directly. A wrapper around it is not let."""
+    _non_blocking.add(function)
+    return function
+
+
+def _is_marked(function: Any) -> bool:
+    function = function.__func__ if type(function) is MethodType else function
+    return type(function) is FunctionType and function in _non_blocking
 
 
 def is_async(function: Any) -> bool:

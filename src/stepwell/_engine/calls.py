@@ -32,8 +32,6 @@ _first_call = threading.Lock()
 class Call:
     """`key` names the call in place of its position. A `quiet` one is not streamed or traced."""
 
-    is_whole_task = False
-    """Its result is about to be saved as its node's, so it needs no commit or thread of its own."""
     blocks_caller = False
     """The caller waits with `.result()`, so the call cannot run on the caller's event loop."""
 
@@ -90,11 +88,9 @@ class Calls:
                 raise ending
 
 
-def start_call(scope: Scope, call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Gives a future: call `.result()` on it in a sync function, or await it in an async one."""
+def _scope_of(call: Call, scope: Scope) -> Scope:
     if scope.in_transaction:
         raise RuntimeError(f"Transactional task {scope.name!r} cannot call another task.")
-    run = scope.run
     if call.key is None:
         key = str(scope.count("call"))
     else:
@@ -104,12 +100,25 @@ def start_call(scope: Scope, call: Call, args: Sequence[Any], kwargs: dict[str, 
     inner.quiet = call.quiet
     if scope.quiet and call.key is None:
         inherited.place_call(inner)
+    scope.touch()
+    return inner
+
+
+async def call_as_task(scope: Scope, call: Call, args: Sequence[Any], driver: Driver) -> Any:
+    """Make a quiet call in place. Its result is about to be saved as its node's, so is not here."""
+    inner = _scope_of(call, scope)
+    result = _recall(inner)
+    return await _perform(inner, call, args, {}, driver) if result is MISSING else result
+
+
+def start_call(scope: Scope, call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Gives a future: call `.result()` on it in a sync function, or await it in an async one."""
+    run, inner = scope.run, _scope_of(call, scope)
     if scope.calls is None:
         with _first_call:
             in_turn = call.quiet and inherited.has_untaken(scope)
             scope.calls = scope.calls or Calls(1 if in_turn else run.config.get("max_concurrency"))
     calls, work = scope.calls, partial(_run_call, inner, call, args, kwargs)
-    scope.touch()
     asyncio = sys.modules.get("asyncio")
     is_async_only = call.action.func is None
     started: Started
@@ -122,8 +131,6 @@ def start_call(scope: Scope, call: Call, args: Sequence[Any], kwargs: dict[str, 
         raise TypeError(
             f"Task {call.name!r} is async, so it needs an async run: use ainvoke() or astream()."
         )
-    elif call.is_whole_task:
-        started = ThreadCall(work, None, may_run_inline=True)
     else:
         started = ThreadCall(work, run.driver if is_async_only else None, calls.limit is None)
         calls.lane.add((started.work,))
@@ -156,14 +163,13 @@ async def _run_call(
             result = await policies.retrying(scope, driver, call.retry, attempt)
             if entry:
                 await entry.set(result)
-        kept = result if call.is_whole_task else await _remember(scope, driver, result, attempts)
+        kept = await _remember(scope, driver, result, attempts)
     except GraphBubbleUp as signal:
         if is_shown and isinstance(signal, GraphInterrupt):
             chunks.task_result(scope, (), None, signal.args[0])
         raise
     except Exception as error:
-        if not call.is_whole_task:
-            await _remember_failure(scope, driver, error, attempts)
+        await _remember_failure(scope, driver, error, attempts)
         if is_shown:
             chunks.task_result(scope, (), error)
         raise

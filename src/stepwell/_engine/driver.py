@@ -27,6 +27,10 @@ Settle = Callable[[Any, Exception | None], None]
 DEFAULT_THREADS: Final = 32
 """How many blocking tasks of a step run at once if `max_concurrency` is not set."""
 
+# Changing threads for each chunk of a burst would cost more than making the chunks. So after a few
+# quick waits in a row, the reader is not woken but looks for itself, until it finds nothing.
+_BURST_LENGTH, _QUICK_SECONDS, _LINGER_SECONDS = 4, 0.0002, 0.001
+
 
 class Crew(ABC, Generic[T]):
     """Runs `job(item)` for several items at once."""
@@ -186,6 +190,7 @@ class _ThreadCrew(Crew[T]):
         self._context = copy_context()
         self._signals: SimpleQueue[None] = SimpleQueue()
         self._waiting = self._stopped = False
+        self._quick_waits = 0
         self._unfinished = [None] * len(items)  # Popping a list is atomic, as `-= 1` is not.
         Lane(limit).add([partial(self._work, item, at >= limit) for at, item in enumerate(items)])
 
@@ -197,19 +202,27 @@ class _ThreadCrew(Crew[T]):
         except BaseException as error:
             self._escaped = self._escaped or error
         self._unfinished.pop()
-        if self._waiting:
-            self.wake()
+        self._signal()
 
     def wake(self) -> None:
+        if self._quick_waits < _BURST_LENGTH:
+            self._signal()
+
+    def _signal(self) -> None:
         if self._waiting:
             self._waiting = False
             self._signals.put(None)
 
     async def _until(self, ready: Callable[[], object], timeout: float | None) -> None:
+        if in_burst := self._quick_waits >= _BURST_LENGTH:
+            timeout = _LINGER_SECONDS if timeout is None else min(timeout, _LINGER_SECONDS)
         self._waiting = True
         if not ready():
+            started = time.monotonic()
             with suppress(Empty):
                 self._signals.get(timeout=timeout)
+            was_quick = in_burst or time.monotonic() - started < _QUICK_SECONDS
+            self._quick_waits = self._quick_waits + 1 if was_quick and ready() else 0
         self._waiting = False
 
     def cancel(self) -> None:

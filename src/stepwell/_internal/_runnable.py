@@ -11,6 +11,7 @@ from langchain_core.runnables.config import run_in_executor
 
 from stepwell._engine.actions import Action
 from stepwell._engine.scope import current_scope, scope_in
+from stepwell._langchain.agent_routers import only_reads_state
 from stepwell._runtime import Runtime
 
 
@@ -48,13 +49,17 @@ class RunnableCallable(Runnable[Any, Any]):
         )
         return not (overrides or self.kwargs)
 
+    @property
+    def never_blocks(self) -> bool:
+        return only_reads_state(self.func)
+
     @cached_property
     def _action(self) -> Action:
         return Action(self.func or self.afunc, self.get_name())
 
     def _call(self, function: Any, input: Any, config: RunnableConfig, extra: Any) -> Any:
         given: dict[str, Any] = {"config": config}
-        if scope := scope_in(config) or current_scope():  # type: ignore[arg-type]
+        if scope := scope_in(config) or current_scope():
             keywords = self._action.arguments(scope)
         else:
             runtime: Runtime[Any] = Runtime()

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, TypeVar
 from uuid import UUID
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 
 from stepwell._langchain import messages
 from stepwell.constants import TAG_HIDDEN, TAG_NOSTREAM
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from stepwell._engine.scope import Scope
 
 T = TypeVar("T")
+
+UNTRACED = UUID(int=0)
+"""Stands for a chain run where there is none: `dispatch_custom_event` insists on one."""
 
 
 class TaskHandler(BaseCallbackHandler):
@@ -34,6 +37,16 @@ def handlers_for(scope: Scope) -> list[BaseCallbackHandler]:
 def foreign(handlers: list[BaseCallbackHandler]) -> list[BaseCallbackHandler]:
     """The application's handlers, without those that serve one task's stream."""
     return [handler for handler in handlers if not isinstance(handler, TaskHandler)]
+
+
+def hears_tools(manager: BaseCallbackManager) -> bool:
+    return any(type(handler) is not _TokenHandler for handler in manager.handlers)
+
+
+def tools_go_unheard(scope: Scope) -> bool:
+    """A traced task's manager cannot tell: a `with` block's handler joins each run afresh."""
+    manager = scope.config["callbacks"]
+    return manager is None or (manager.parent_run_id is UNTRACED and not hears_tools(manager))
 
 
 class _TokenHandler(TaskHandler):

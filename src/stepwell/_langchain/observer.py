@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
-from uuid import UUID
 
 from langchain_core.callbacks import CallbackManager
 from langchain_core.runnables.config import (
@@ -19,15 +18,12 @@ from langchain_core.runnables.config import (
 
 from stepwell._engine.observer import Observer, Proceed
 from stepwell._langchain import messages
-from stepwell._langchain.handlers import foreign, handlers_for
+from stepwell._langchain.handlers import UNTRACED, foreign, handlers_for
 from stepwell.errors import ParentCommand
 
 if TYPE_CHECKING:
     from stepwell._engine.run import Run
     from stepwell._engine.scope import Scope
-
-_UNTRACED = UUID(int=0)
-"""Stands for a task's chain run where there is none: `dispatch_custom_event` insists on one."""
 
 
 def observe(run: Run) -> Observer:
@@ -55,7 +51,7 @@ class _LazyConfig(Mapping[str, Any]):
     def _built(self) -> dict[str, Any]:
         if self._config is None:
             config = self._scope.config
-            callbacks = config["callbacks"] or CallbackManager([], parent_run_id=_UNTRACED)
+            callbacks = config["callbacks"] or CallbackManager([], parent_run_id=UNTRACED)
             self._config = {**config, "callbacks": callbacks}
         return self._config
 
@@ -101,7 +97,7 @@ class Streaming(_Unwatched):
 
     async def around_task(self, scope: Scope, input: Any, proceed: Proceed) -> Any:
         if handlers := handlers_for(scope):
-            manager = CallbackManager(handlers, list(handlers), _UNTRACED)
+            manager = CallbackManager(handlers, list(handlers), UNTRACED)
             scope.config["callbacks"] = manager
         messages.mark_seen(scope, input)
         return await proceed()

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from langchain_core.callbacks import (
-    AsyncCallbackManager,
-    BaseCallbackManager,
-    CallbackManager,
-    CallbackManagerForChainRun,
-)
+from langchain_core.callbacks import BaseCallbackManager, CallbackManager
 from langchain_core.runnables.config import set_config_context, var_child_runnable_config
 from langchain_core.tracers.langchain import LangChainTracer
 
 from stepwell._engine.observer import Proceed
 from stepwell._langchain import messages
+from stepwell._langchain.chains import Audience, Chain
 from stepwell._langchain.handlers import foreign, handlers_for
 from stepwell._langchain.observer import Streaming
 from stepwell._values import TracePolicy
@@ -39,6 +35,15 @@ class Tracing(Streaming):
         self._has_langsmith = any(isinstance(h, LangChainTracer) for h in manager.handlers)
         inherited = foreign(manager.inheritable_handlers)
         self._taps = [handler for handler in inherited if hasattr(handler, "tap_output_aiter")]
+        self._audience = Audience([], on_loop=False)
+
+    def _chain(self, run: Run, manager: BaseCallbackManager, run_id: Any = None) -> Chain:
+        # A sync call has a thread, also in an async run.
+        on_loop = run.driver.is_async and asyncio._get_running_loop() is not None
+        audience = self._audience
+        if audience.on_loop != on_loop or audience.handlers != manager.handlers:
+            audience = self._audience = Audience(manager.handlers, on_loop)
+        return Chain(manager, audience, run_id)
 
     def enter(self, scope: Scope) -> None:
         config: Any = scope.config
@@ -49,15 +54,13 @@ class Tracing(Streaming):
                     variable.set(value)
 
     async def around_run(self, run: Run, input: Any, proceed: Proceed) -> Any:
-        manager = _derive(run, self._manager)
+        manager = _derive(self._manager)
         manager.tags = list(self._manager.tags)
         if "ls_integration" not in manager.metadata:  # Tracers know a graph by this.
             manager.add_metadata({"ls_integration": "langgraph"})
-        name = run.naming.get("run_name") or run.graph.name
-        chain = await _done(
-            manager.on_chain_start(None, input, run.naming.get("run_id"), name=name)
-        )
-        self._manager = chain.get_child()
+        chain = self._chain(run, manager, run.naming.get("run_id"))
+        await chain.start(run.naming.get("run_name") or run.graph.name, input)
+        self._manager = chain.child()
         return await _report(chain, partial(self._run_and_flush, run, input, proceed))
 
     async def _run_and_flush(self, run: Run, input: Any, proceed: Proceed) -> Any:
@@ -70,7 +73,7 @@ class Tracing(Streaming):
         messages.mark_seen(scope, input)
         config, node = scope.config, scope.pending.node
         policy = _AS_IS if scope.caller else node.trace_policy or _AS_IS
-        manager = _derive(scope.run, config["callbacks"] if scope.caller else self._manager)
+        manager = _derive(config["callbacks"] if scope.caller else self._manager)
         manager.add_metadata(config["metadata"])
         manager.tags.insert(0, "seq:step:1" if scope.caller else f"graph:step:{scope.step}")
         if node.name == START:
@@ -79,9 +82,9 @@ class Tracing(Streaming):
             manager.add_tags([TAG_HIDDEN])
         if scope.caller:
             input = {"args": input[0], **input[1]} if input[0] else input[1]
-        shown = _processed(policy.process_inputs, input)
-        chain = await _done(manager.on_chain_start(None, shown, name=scope.name))
-        config["callbacks"] = _for_task(scope, chain.get_child("seq:step:1"))
+        chain = self._chain(scope.run, manager)
+        await chain.start(scope.name, _processed(policy.process_inputs, input))
+        config["callbacks"] = _for_task(scope, chain.child("seq:step:1"))
         return await _report(chain, proceed, policy.process_outputs, self._taps)
 
     async def around_router(self, scope: Scope, name: str, input: Any, proceed: Proceed) -> Any:
@@ -89,10 +92,11 @@ class Tracing(Streaming):
         if not getattr(source, "trace", not hasattr(source, "invoke")):
             return await proceed()  # A Runnable reports its own run, or has asked for none.
         outer = scope.config
-        manager = _derive(scope.run, outer["callbacks"])
+        manager = _derive(outer["callbacks"])
         manager.tags.insert(0, "seq:step:3")
-        chain = await _done(manager.on_chain_start(None, input, name=name))
-        scope.config = {**outer, "callbacks": _for_task(scope, chain.get_child())}
+        chain = self._chain(scope.run, manager)
+        await chain.start(name, input)
+        scope.config = {**outer, "callbacks": _for_task(scope, chain.child())}
         try:
             return await _report(chain, proceed)
         finally:
@@ -105,11 +109,9 @@ def _for_task(scope: Scope, manager: BaseCallbackManager) -> BaseCallbackManager
     return manager
 
 
-def _derive(run: Run, parent: BaseCallbackManager) -> Any:
-    """A manager like `parent`, of the kind that the run's driver can use."""
-    may_wait = run.driver.is_async and asyncio._get_running_loop()  # A sync call has a thread.
-    kind = AsyncCallbackManager if may_wait else CallbackManager
-    return kind(
+def _derive(parent: BaseCallbackManager) -> CallbackManager:
+    """A copy of `parent` for one chain run, without what belongs to another."""
+    return CallbackManager(
         foreign(parent.handlers),
         foreign(parent.inheritable_handlers),
         parent.parent_run_id,
@@ -120,38 +122,19 @@ def _derive(run: Run, parent: BaseCallbackManager) -> Any:
     )
 
 
-async def _done(reply: Any) -> Any:
-    """The result of a manager's method, which only the async managers make one wait for."""
-    return await reply if hasattr(reply, "__await__") else reply
-
-
 async def _report(
-    chain: Any,
-    work: Proceed,
-    process: Callable[[Any], Any] | None = None,
-    taps: Any = (),
+    chain: Chain, work: Proceed, process: Callable[[Any], Any] | None = None, taps: Any = ()
 ) -> Any:
     try:
         result = await work()
     except BaseException as error:
-        if isinstance(error, GeneratorExit) and not isinstance(chain, CallbackManagerForChainRun):
-            chain = chain.get_sync()  # A coroutine that is being closed may not wait.
-        await _done(chain.on_chain_error(error))
+        await chain.fail(error)
         raise
     shown = _processed(process, result)
-    # `astream_events` makes its `on_chain_stream` events from what passes through a tap.
-    for handler in taps:
-        if isinstance(chain, CallbackManagerForChainRun):
-            list(handler.tap_output_iter(chain.run_id, iter([shown])))
-        else:
-            async for _ in handler.tap_output_aiter(chain.run_id, _just(shown)):
-                pass
-    await _done(chain.on_chain_end(shown))
+    for tap in taps:
+        await chain.stream(shown, tap)
+    await chain.end(shown)
     return result
-
-
-async def _just(value: Any) -> AsyncIterator[Any]:
-    yield value
 
 
 def _processed(process: Callable[[Any], Any] | None, payload: Any) -> Any:

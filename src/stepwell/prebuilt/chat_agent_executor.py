@@ -13,6 +13,8 @@ from langchain_core.tools import BaseTool
 from pydantic import BaseModel
 from typing_extensions import TypedDict
 
+from stepwell._engine.actions import non_blocking
+from stepwell._engine.scope import require_scope
 from stepwell._internal._runnable import RunnableCallable
 from stepwell._langchain.effects import Effects, Invoke, perform, perform_async
 from stepwell._values import Send
@@ -146,7 +148,7 @@ class _Agent:
     last: str
     one_task_per_call: bool
 
-    def call_model(self, state: Any, config: RunnableConfig, runtime: Any) -> Effects:
+    def call_model(self, state: Any, config: RunnableConfig) -> Effects:
         messages = read_key(state, "llm_input_messages") or read_key(state, "messages")
         if messages is None:
             raise ValueError("The agent's input needs a 'messages' key")
@@ -155,7 +157,7 @@ class _Agent:
             messages = yield Invoke(self.prompt, _with_messages(state, messages), config)
         elif self.prompt is not None:
             messages = [self.prompt, *messages]
-        model = yield from _chosen(self.bound, state, runtime)
+        model = yield from _chosen(self.bound, state)
         reply = yield Invoke(model, messages, config)
         reply.name = self.name
         remaining = read_key(state, "remaining_steps")
@@ -163,15 +165,16 @@ class _Agent:
             reply = AIMessage(OUT_OF_STEPS, id=reply.id)
         return {"messages": [reply]}
 
-    def respond(self, state: Any, config: RunnableConfig, runtime: Any) -> Effects:
+    def respond(self, state: Any, config: RunnableConfig) -> Effects:
         messages, schema = read_key(state, "messages"), self.response_format
         if isinstance(schema, tuple):
             messages, schema = [SystemMessage(schema[0]), *messages], schema[1]
-        model: Any = _chat_model_in((yield from _chosen(self.model, state, runtime)))
+        model: Any = _chat_model_in((yield from _chosen(self.model, state)))
         model = model.bound if isinstance(model, RunnableBinding) else model
         response = yield Invoke(model.with_structured_output(schema), messages, config)
         return {"structured_response": response}
 
+    @non_blocking
     def should_continue(self, state: Any) -> str | list[Send]:
         request, replies = _last_turn(state)
         answered = {reply.tool_call_id for reply in replies}
@@ -183,26 +186,27 @@ class _Agent:
             return [Send("tools", [{**call, "type": "tool_call"}]) for call in unanswered]
         return "tools"
 
+    @non_blocking
     def route_tool_responses(self, state: Any) -> str:
         request, replies = _last_turn(state)
         called = {call["name"] for call in getattr(request, "tool_calls", ())}
         return END if self.direct & (called | {reply.name for reply in replies}) else self.first
 
 
-def _node(name: str, steps: Callable[[Any, RunnableConfig, Any], Effects]) -> RunnableCallable:
-    def run(state: Any, config: RunnableConfig, runtime: Any) -> Any:
-        return perform(steps(state, config, runtime))
+def _node(name: str, steps: Callable[[Any, RunnableConfig], Effects]) -> RunnableCallable:
+    def run(state: Any, config: RunnableConfig) -> Any:
+        return perform(steps(state, config))
 
-    async def run_async(state: Any, config: RunnableConfig, runtime: Any) -> Any:
-        return await perform_async(steps(state, config, runtime))
+    async def run_async(state: Any, config: RunnableConfig) -> Any:
+        return await perform_async(steps(state, config))
 
     return RunnableCallable(run, run_async, name=name)
 
 
-def _chosen(model: Any, state: Any, runtime: Any) -> Effects:
+def _chosen(model: Any, state: Any) -> Effects:
     if isinstance(model, Runnable):
         return model
-    chosen = model(state, runtime)
+    chosen = model(state, require_scope().runtime)
     return (yield chosen) if inspect.isawaitable(chosen) else chosen
 
 

@@ -20,11 +20,14 @@ from langchain_core.tools import tool as as_tool
 from pydantic import ValidationError
 from typing_extensions import TypedDict
 
-from stepwell._engine.actions import Action
-from stepwell._engine.calls import Call, start_call
+from stepwell._engine.actions import Action, non_blocking
+from stepwell._engine.calls import Call, call_as_task, start_call
+from stepwell._engine.driver import BLOCKING, async_driver, finish
 from stepwell._engine.scope import SCOPE_KEY, Scope, current_scope, require_scope, scope_in
 from stepwell._internal._runnable import RunnableCallable
+from stepwell._langchain.direct_tools import DirectTool
 from stepwell._langchain.effects import Effects, Invoke, perform, perform_async
+from stepwell._langchain.handlers import tools_go_unheard
 from stepwell._runtime import Runtime
 from stepwell._storage.records import digest
 from stepwell._values import MISSING
@@ -32,6 +35,7 @@ from stepwell.errors import GraphInterrupt
 from stepwell.prebuilt._injection import (
     InjectedState,
     InjectedStore,
+    Source,
     ToolRuntime,
     injected_parameters,
     read_key,
@@ -95,6 +99,13 @@ class _Batch(NamedTuple):
     """Where replies go in the update, or None if the state is a bare list of messages."""
     config: RunnableConfig
     scope: Scope | None
+    is_the_node: bool
+    """The engine has called the node itself, and not a function around it."""
+
+
+class _Prepared(NamedTuple):
+    runner: DirectTool
+    sources: dict[str, Source]
 
 
 class ToolNode(RunnableCallable):
@@ -121,10 +132,20 @@ class ToolNode(RunnableCallable):
         super().__init__(self._func, self._afunc, name=name, tags=tags, trace=False)
         made = [tool if isinstance(tool, BaseTool) else as_tool(tool) for tool in tools]
         self.tools_by_name = {tool.name: tool for tool in made}
-        self._injected = {t.name: (t, injected_parameters(t, messages_key)) for t in made}
+        self._prepared: dict[str, _Prepared] = {}
         self._errors = ErrorPolicy(handle_tool_errors)
         self._messages_key = messages_key
         self._wrap_tool_call, self._awrap_tool_call = wrap_tool_call, awrap_tool_call
+        for tool in made:
+            self._prepare(tool)
+
+    def _prepare(self, tool: BaseTool) -> _Prepared:
+        prepared = self._prepared.get(tool.name)
+        if prepared is None or prepared.runner.tool is not tool:
+            prepared = _Prepared(DirectTool(tool), injected_parameters(tool, self._messages_key))
+            if self.tools_by_name.get(tool.name) is tool:
+                self._prepared[tool.name] = prepared
+        return prepared
 
     def _func(self, input: Any, config: RunnableConfig, runtime: Any = None) -> Any:
         if self._awrap_tool_call and not self._wrap_tool_call:
@@ -133,22 +154,34 @@ class ToolNode(RunnableCallable):
         if batch.scope is None:
             with get_executor_for_config(config) as threads:
                 return joined(list(threads.map(partial(self._run, batch), batch.calls)), batch.key)
-        futures = self._start(batch, batch.scope, Action.plain(self.get_name(), self._run, None))
+        durables = self._durable(batch, self._run, None)
+        if batch.is_the_node and len(durables) == 1:
+            return joined([finish(call_as_task(batch.scope, *durables[0], BLOCKING))], batch.key)
+        futures = [start_call(batch.scope, *durable, {}) for durable in durables]
         return _gathered([_outcome(future) for future in futures], batch.key)
 
     async def _afunc(self, input: Any, config: RunnableConfig, runtime: Any = None) -> Any:
         batch = self._read(input, config)
+        durables = self._durable(batch, None, self._run_async)
         if batch.scope is None:
             work = [self._run_async(batch, call) for call in batch.calls]
+        elif batch.is_the_node and len(durables) == 1:
+            result = await call_as_task(batch.scope, *durables[0], async_driver())
+            return joined([result], batch.key)
         else:
-            action = Action.plain(self.get_name(), None, self._run_async)
-            work = self._start(batch, batch.scope, action)
+            work = [start_call(batch.scope, *durable, {}) for durable in durables]
         return _gathered(await asyncio.gather(*work, return_exceptions=True), batch.key)
 
     def _read(self, input: Any, config: Any) -> _Batch:
-        scope, key = scope_in(config) or current_scope(), self._messages_key
+        scope = scope_in(config) or current_scope()
+        action = scope.pending.node.action if scope and scope.caller is None else None
+        is_the_node = action is not None and action.source is self
+        return _Batch(*self._asked_by(input, scope), config, scope, is_the_node)
+
+    def _asked_by(self, input: Any, scope: Scope | None) -> tuple[Any, Any, str | None]:
+        key = self._messages_key
         if isinstance(input, dict) and input.get("__type") == "tool_call_with_context":
-            return _Batch([input["tool_call"]], input["state"], key, config, scope)
+            return [input["tool_call"]], input["state"], key
         is_list = isinstance(input, list)
         if (
             is_list
@@ -157,28 +190,27 @@ class ToolNode(RunnableCallable):
             and input[-1].get("type") == "tool_call"
         ):
             state = scope.run.plan.state.read(scope.run.values, scope.run) if scope else {}
-            return _Batch(input, state, key, config, scope)
+            return input, state, key
         if not (messages := input if is_list else read_key(input, key)):
             raise ValueError(f"No message found in input: {self.name!r} reads the key {key!r}")
         for message in reversed(messages):
             if isinstance(message, AIMessage):
-                return _Batch(message.tool_calls, input, None if is_list else key, config, scope)
+                return message.tool_calls, input, None if is_list else key
         raise ValueError("No AIMessage found in input")
 
-    def _start(self, batch: _Batch, scope: Scope, action: Action) -> list[Any]:
-        node_action = scope.pending.node.action
-        is_the_node = scope.caller is None and node_action and node_action.source is self
-        futures = []
+    def _durable(self, batch: _Batch, func: Any, afunc: Any) -> list[tuple[Call, Sequence[Any]]]:
+        """For each tool call, the engine's call and its arguments."""
+        action = Action.plain(self.get_name(), func, afunc)
+        durables: list[tuple[Call, Sequence[Any]]] = []
         for call in batch.calls:
             key = f"{call['name']}:{call['id']}"
-            if not is_the_node:
+            if not batch.is_the_node:
                 # The code around it runs again too, and may put other arguments under the same id.
                 key += ":" + digest(repr(call["args"]))
             durable = Call(name=action.name, action=action, key=key, quiet=True)
-            durable.is_whole_task = bool(is_the_node) and len(batch.calls) == 1
-            durable.blocks_caller = action.afunc is None
-            futures.append(start_call(scope, durable, (batch, call), {}))
-        return futures
+            durable.blocks_caller = afunc is None
+            durables.append((durable, (batch, call)))
+        return durables
 
     def _request(self, batch: _Batch, call: ToolCall) -> ToolCallRequest:
         config: Any = batch.config
@@ -211,9 +243,9 @@ class ToolNode(RunnableCallable):
         def execute(request: ToolCallRequest) -> Any:
             return perform(self._execute(request, batch.key))
 
-        request, wrap = self._request(batch, call), self._wrap_tool_call
-        if wrap is None:
-            return execute(request)
+        if (wrap := self._wrap_tool_call) is None:
+            return perform(self._unwrapped(batch, call))
+        request = self._request(batch, call)
         try:
             return wrap(request, execute)
         except Exception as error:
@@ -226,13 +258,23 @@ class ToolNode(RunnableCallable):
         wrap = self._awrap_tool_call
         if wrap is None and self._wrap_tool_call:
             return await run_in_executor(None, self._run, batch, call)
-        request = self._request(batch, call)
         if wrap is None:
-            return await execute(request)
+            return await perform_async(self._unwrapped(batch, call))
+        request = self._request(batch, call)
         try:
             return await wrap(request, execute)
         except Exception as error:
             return self._recover(call, error)
+
+    def _unwrapped(self, batch: _Batch, call: ToolCall) -> Effects:
+        """Builds no request and no config for a tool that would not look at them."""
+        tool = self.tools_by_name.get(call["name"])
+        is_bare = batch.is_the_node and type(self) is ToolNode and not self.tags
+        if tool is None or not (is_bare and batch.scope and tools_go_unheard(batch.scope)):
+            return self._execute(self._request(batch, call), batch.key)
+        prepared = self._prepare(tool)
+        runtime = self._request(batch, call).runtime if prepared.sources else None
+        return self._invoke(prepared, call, runtime, None, batch.key)
 
     def _execute(self, request: ToolCallRequest, key: str | None) -> Effects:
         call, tool, runtime = request.tool_call, request.tool, request.runtime
@@ -243,14 +285,17 @@ class ToolNode(RunnableCallable):
             return error_reply(call, text)
         if request.state is not runtime.state:
             runtime = replace(runtime, state=request.state)
-        known, sources = self._injected.get(tool.name, (None, {}))
-        if known is not tool:
-            sources = injected_parameters(tool, self._messages_key)
+        return (yield from self._invoke(self._prepare(tool), call, runtime, runtime.config, key))
+
+    def _invoke(
+        self, prepared: _Prepared, call: ToolCall, runtime: Any, config: Any, key: str | None
+    ) -> Effects:
+        runner, sources = prepared
         args = {name: value for name, value in call["args"].items() if name not in sources}
         injected = {n: v for n, source in sources.items() if (v := source(runtime)) is not MISSING}
         whole = {**call, "args": args | injected, "type": "tool_call"}
         try:
-            return checked((yield Invoke(tool, whole, runtime.config)), call, key)
+            return checked((yield Invoke(runner, whole, config)), call, key)
         except ValidationError as error:
             # The model must not be shown injected values, nor asked to fix them.
             faults = [f for f in error.errors() if not (f["loc"] and f["loc"][0] in sources)]
@@ -280,6 +325,7 @@ def _gathered(outcomes: Sequence[Any], key: str | None) -> Any:
     return joined(outcomes, key)
 
 
+@non_blocking
 def tools_condition(state: Any, messages_key: str = "messages") -> Literal["tools", "__end__"]:
     """A router: to the node `tools` if the last message calls any, and otherwise to the end."""
     if not (messages := state if isinstance(state, list) else read_key(state, messages_key)):
