@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
+from playwright.sync_api import expect, sync_playwright
 from refunds_app import HOSTILE, config, populate, survey
 from servers import missing
 from tools_kit import GRAPH, inspector, open_saver
@@ -11,8 +12,6 @@ from tools_kit import GRAPH, inspector, open_saver
 from stepwell.graph import START, MessagesState, StateGraph
 from stepwell.types import interrupt
 
-playwright = pytest.importorskip("playwright.sync_api")
-expect = playwright.expect
 expect.set_options(timeout=15_000)
 
 NO_NETWORK = [
@@ -28,7 +27,7 @@ NO_NETWORK = [
 def browser():
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     path = path or missing("Chromium is not installed")
-    with playwright.sync_playwright() as driver:
+    with sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=path, args=NO_NETWORK)
 
 

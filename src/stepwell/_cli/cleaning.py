@@ -89,9 +89,6 @@ def parse_age(context: click.Context, option: click.Parameter, text: str | None)
     raise click.BadParameter(f"{text!r} is not a number with a unit (s, m, h, d, w), such as 30d.")
 
 
-_age = parse_age
-
-
 @click.command()
 @database_argument
 @click.option("--older-than", required=True, callback=parse_age, metavar="AGE", help="Such as 30d.")
