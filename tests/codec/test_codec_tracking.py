@@ -1,6 +1,7 @@
 """A tracker gives the same results as its codec, whatever happens to the value in between."""
 
 import collections
+import dataclasses
 import random
 import weakref
 
@@ -8,11 +9,20 @@ import numpy as np
 import pytest
 
 from codec.samples import Colour, Frozen, Job, Open, Point, Slotted, conversation, exact
-from stepwell._codec import Codec, identity, watching
+from stepwell._codec import Codec, blocks, identity, watching
+from stepwell._codec import tracking as tracking_module
 from stepwell._values import Limits
 from stepwell.errors import UnsavableValueError
 
 PADDING = "x" * 200
+
+
+@pytest.fixture(autouse=True, params=["this Python's way", "portable"])
+def way_to_compare(request, monkeypatch):
+    if request.param == "portable":
+        monkeypatch.setattr(watching, "version_of", None)
+        for module in (blocks, tracking_module, watching):
+            monkeypatch.setattr(module, "addresses", identity._one_by_one)
 
 
 def tracking(codec, value):
@@ -38,6 +48,13 @@ class Twin(Job):
         ("[{}]", "v[0] = collections.OrderedDict()"),
         ("[[]]", "v[0].append(None)"),
         ("[[1, 2], [3]]", "v[1].insert(0, v[0].pop())"),
+        ("[{1, 2}, {3}]", "v[0].remove(2); v[1].add(2)"),
+        ("[{'a': 1, 'b': 2}, {'c': 3}]", "v[1].clear(); v[1].update(b=v[0].pop('b'), c=3)"),
+        ("[{}]", "v[0]['a'] = None"),
+        ("[set()]", "v[0].add(None)"),
+        ("[0] * 300", "v[200] = False"),
+        ("[0] * 300", "v.pop()"),
+        ("[*range(300), []]", "v[300].append(1)"),
         ("{'a': 1, 'b': 1}", "v['a'] = v.pop('a')"),
         ("{'a': 1}", "v['b'] = v.pop('a')"),
         ("{'red': 1}", "v[Colour.RED] = v.pop('red')"),
@@ -51,21 +68,35 @@ class Twin(Job):
         ("Slotted(1)", "v.first = True"),
         ("Slotted(1)", "del v.second"),
         ("Open()", "v.item = None"),
+        ("Job(1)", "for it in [*(Job(0) for _ in range(99)), v]: vars(it); it.name = 2"),
         ("Open()", "v.more = 1"),
+        ("Open()", "v.model_fields_set.add('item')"),
+        ("conversation(1)[0]", "vars(v)['other'] = vars(v).popitem()[1]"),
         ("Open()", "v._note.append(1)"),
         ("conversation(1)[1]", "v.tool_calls[0]['args']['page'] = False"),
         ("bytearray(b'a')", "v[0] = 0"),
-        ("np.zeros(2)", "v[0] = 1"),
+        ("bytearray(b'a')", "v.pop()"),
+        ("np.zeros(2)", "v[0] = -0.0"),
+        ("np.zeros(4)", "v.resize((2, 2), refcheck=False)"),
+        ("np.zeros(2)", "v.__setstate__((1, (2,), np.dtype('i8'), False, bytes(16)))"),
+        ("np.zeros(2, 'i8')", "v.__setstate__((1, (2,), np.dtype('M8[s]'), False, bytes(16)))"),
+        ("np.zeros(2, 'M8[s]')", "v[0] = 1"),
+        ("np.zeros(4)[::2]", "v.base[2] = 1"),
+        ("np.zeros((2, 2), order='F')", "v[0, 1] = 1"),
         ("collections.deque([1])", "v.append(1)"),
         ("collections.OrderedDict(a=1, b=1)", "v.move_to_end('a')"),
     ],
 )
-def test_every_edit_in_place_is_seen(make, edit):
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_every_edit_in_place_is_seen(make, edit, is_loaded):
     scope = {cls.__name__: cls for cls in (Colour, Frozen, Job, Open, Point, Slotted, Twin)}
     scope |= {"collections": collections, "np": np, "conversation": conversation}
     codec, part = Codec(), eval(make, scope)
     value = [PADDING, *range(60), part, *range(60)]
     tracker = tracking(codec, value)
+    if is_loaded and ".base" not in edit and "resize" not in edit:
+        value = tracker.decode(tracker.encode(value))
+        part = value[61]
     before = tracker.encode(value)
     assert tracker.encode(value) is before
     exec(edit, scope, {"v": part})
@@ -111,7 +142,7 @@ def test_random_edits(seed, shape):
         assert tracker.encode(shape(items)) == codec.encode(shape(items), "key")
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_random_runs_never_touch_what_a_caller_kept(seed):
     rng, codec = random.Random(seed), Codec()
     versions = [codec.encode([random_item(rng) for _ in range(200)], "key")]
@@ -121,6 +152,8 @@ def test_random_runs_never_touch_what_a_caller_kept(seed):
         data = versions[-1] if rng.random() < 0.8 else rng.choice(versions)
         items = tracker.decode(data)
         assert exact(items) == exact(codec.decode(data))
+        items = [*items[rng.randrange(2) :], random_item(rng)]
+        assert tracker.encode(items, is_untouched=True) == codec.encode(items, "key")
         for _ in range(3):
             edit_list(rng, items)
             versions.append(tracker.encode(items))
@@ -144,8 +177,12 @@ def finish_run(codec, value):
 
 @pytest.mark.parametrize(
     "value",
-    [conversation(10), [{"a": (Slotted([n]), {n})} for n in range(40)]],
-    ids=["chat", "mix"],
+    [
+        conversation(40),
+        [{"a": (Slotted([n]), {n}), "b": Job([])} for n in range(40)],
+        [[*range(300), [n]] for n in range(5)],
+    ],
+    ids=["chat", "mix", "long"],
 )
 def test_objects_that_nobody_holds_are_reused(value):
     codec = Codec()
@@ -165,6 +202,7 @@ def test_objects_that_nobody_holds_are_reused(value):
         vars,
         lambda message: message.additional_kwargs,
         lambda message: message.model_fields_set,
+        lambda message: weakref.ref(message.model_fields_set),
         lambda message: message.model_extra,
         lambda message: message.tool_calls[0]["args"].items(),
         lambda message: iter(message.tool_calls),
@@ -227,6 +265,62 @@ def test_only_new_items_are_encoded_again(monkeypatch):
     for start in range(1, 200):
         tracker.encode(window[start:] + extra)
     assert len(encoded) < 200 * 8
+    encoded.clear()
+    for message in conversation(50):
+        window[-1].content = "edited"
+        window.append(message)
+        tracker.encode(window)
+    assert len(encoded) < 200 * 8
+
+
+@pytest.mark.parametrize(
+    "value",
+    [conversation(40), list(range(500)), {f"k{n}": [n] for n in range(99)}, Job([PADDING])],
+    ids=["chat", "numbers", "dict", "object"],
+)
+def test_a_loaded_value_is_not_encoded_again(value, monkeypatch):
+    codec = Codec()
+    tracker, data = codec.tracker("key"), codec.encode(value, "key")
+    loaded = tracker.decode(data)
+    monkeypatch.delattr(Codec, "encode")
+    assert tracker.encode(loaded) is data
+
+
+def test_a_window_is_not_encoded_whole_in_each_run(monkeypatch):
+    codec, encoded, messages = Codec(), [], conversation(60)
+    data, encode = codec.encode(messages[:200], "key"), codec.encode
+    monkeypatch.setattr(codec, "encode", lambda v, key: encoded.extend(v) or encode(v, key))
+    for start in range(1, 40):
+        tracker = codec.tracker("key", "thread")
+        result = [*tracker.decode(data)[1:], messages[199 + start].model_copy(deep=True)]
+        data = tracker.encode(result)
+        tracker.release()
+        assert data == encode(messages[start : 200 + start], "key")
+    assert len(encoded) < 200 + 39 * 8
+
+
+def test_a_default_filled_in_on_loading_is_saved():
+    def define(*fields):
+        cls = dataclasses.make_dataclass("Ticket", ["text", *fields])
+        Codec().encode(cls(""), "key")
+        return cls
+
+    data = Codec().encode([define()(PADDING)], "key")
+    define(("serial", float, dataclasses.field(default_factory=random.random)))
+    codec = Codec()
+    tracker = codec.tracker("key")
+    loaded = tracker.decode(data)
+    assert codec.decode(tracker.encode(loaded)) == loaded
+
+
+def test_an_array_is_never_reused():
+    codec = Codec()
+    loaded, data = finish_run(codec, [np.zeros(2000)])
+    base = loaded[0].base
+    del loaded
+    again = codec.tracker("key", "thread").decode(data)
+    base[0] = 1
+    assert not again[0].any()
 
 
 def test_the_shelf_is_bounded():

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 from shapes import Log, asks, chain, fails, says, side_by_side
 
 from stepwell.channels import DeltaChannel, EphemeralValue, Topic, UntrackedValue
+from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.errors import InvalidUpdateError, UnsavableValueError
 from stepwell.graph import END, START, StateGraph
 from stepwell.managed import IsLastStep, RemainingSteps
@@ -101,6 +102,25 @@ def test_managed_keys_count_down_to_the_recursion_limit():
     look = lambda s: seen.append((s["left"], s["last"]))  # noqa: E731
     chain(state, a=look, b=look).compile().invoke({"n": 0}, {"recursion_limit": 3})
     assert seen == [(2, False), (1, True)]
+
+
+@pytest.mark.parametrize("editor", ["reducer", "router"])
+def test_a_change_in_place_while_the_input_is_taken_is_saved(editor, thread):
+    def stamp(notes):
+        notes[0]["seen"] += 1
+        return notes
+
+    reducer = (lambda old, new: stamp(old + new)) if editor == "reducer" else operator.add
+    builder = StateGraph(TypedDict("state", {"notes": Annotated[list, reducer]}))
+    builder.add_node("idle", lambda state: None)
+    if editor == "router":
+        builder.add_conditional_edges(START, lambda state: stamp(state["notes"]) and END)
+    else:
+        builder.add_edge(START, END)
+    graph = builder.compile(InMemorySaver())
+    for turn in range(1, 5):
+        graph.invoke({"notes": [{"seen": 0, "text": "x" * 2000}]}, thread)
+        assert graph.get_state(thread).values["notes"][0]["seen"] == turn
 
 
 def test_a_change_in_place_is_saved_with_its_step(saver, via, thread):

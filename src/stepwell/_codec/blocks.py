@@ -93,6 +93,16 @@ class Shelf:
         finally:
             self._lock.release()
 
+    def cuts(self, slot: Hashable) -> list[tuple[int, bytes]]:
+        """The length and bytes of each of the newest blocks for `slot`, whoever holds the items."""
+        if slot not in self._slots or not self._lock.acquire(blocking=False):
+            return []
+        try:
+            newest = self._slots.get(slot, [])[:1]
+            return [(len(block.items), block.data) for entry in newest for block in entry[0]]
+        finally:
+            self._lock.release()
+
     def _remove(self, slot: Hashable) -> list[tuple[list[Block], int, int]]:
         generations = self._slots.pop(slot, [])
         self._weight -= sum(entry[2] for entry in generations)

@@ -138,6 +138,10 @@ def _field_hints(cls: Any) -> list[Any]:
 
 
 def _own_hints(cls: type) -> Iterable[Any]:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format, get_annotations
+
+        return get_annotations(cls, format=Format.FORWARDREF).values()
     hints = vars(cls).get("__annotations__")
     return hints.values() if isinstance(hints, dict) else ()
 

@@ -38,7 +38,9 @@ def _choose_reader() -> Callable[[Iterable[Any]], bytes]:
         return memory[start : start + len(objects) * ADDRESS_SIZE]  # type: ignore[return-value]
 
     probe = (None, offset, at_once)
-    return at_once if id(probe) < sys.maxsize and at_once(probe) == _one_by_one(probe) else _one_by_one
+    return (
+        at_once if id(probe) < sys.maxsize and at_once(probe) == _one_by_one(probe) else _one_by_one
+    )
 
 
 def _choose_version_finder() -> Callable[[dict[Any, Any]], Any] | None:

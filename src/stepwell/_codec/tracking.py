@@ -29,7 +29,7 @@ from stepwell.errors import UnsavableValueError
 
 _SMALLEST_TRACKED: Final = 128
 _BLOCK: Final = 64
-_FRONT_BLOCK: Final = 4
+_END_BLOCK: Final = 4
 _BLOCKS_PER_VALUE: Final = 16
 _MOST_MISSES: Final = 5
 
@@ -81,7 +81,14 @@ class Tracker:
         if items := self._reuse(data):
             return items
         value = self._codec.decode(data)
-        self._adopt_whole(value)
+        if type(value) not in IMMUTABLE:
+            header, parts = _split(value)
+            if data.startswith(header):
+                body, cuts = data[len(header) :], self._shelf.cuts(self._slot)
+                if b"".join([run for _, run in cuts]) != body or type(value) is not list:
+                    cuts = [(len(parts), body)]  # Finding cuts costs as much as decoding.
+                self._adopt(parts, cuts, 0)
+                self._header = header if self._blocks else None
         return value
 
     def read(self, data: bytes) -> Any:
@@ -91,7 +98,8 @@ class Tracker:
             self._cold_reads += 1
             # One read is not worth watching, and nor are many if the caller keeps every result.
             if 1 < self._cold_reads <= 1 + GENERATIONS:
-                self._adopt_whole(value)
+                cuts = cut_items(len(value), array_body(data), _block_size(len(value)))
+                self._adopt(value, cuts, 0)
         self.release()
         return value
 
@@ -125,31 +133,21 @@ class Tracker:
 
     def _decode_items(self, count: int, body: bytes, length: int) -> list[Any]:
         items: list[Any] = self._codec.decode(array_header(count) + body)
-        self._adopt(items, body, _block_size(length))
+        size = _block_size(length)
+        self._adopt(items, cut_items(count, body, size), size)
         return items
 
-    def _adopt_whole(self, value: Any) -> None:
-        if type(value) in IMMUTABLE:
+    def _adopt(self, items: Sequence[Any], cuts: list[tuple[int, bytes]], size: int) -> None:
+        """Watch items just decoded, which saves encoding them. Blocks are filled up to `size`."""
+        if not items or self._codec.has_adapted:  # What a new field was given must be saved.
             return
-        header, items = _split(value)
-        if items and self._data.startswith(header):
-            # Scalars are cheap to encode again, and a dict's parts are not reused by later runs.
-            is_worth_cutting = type(value) is list and type(items[0]) not in IMMUTABLE
-            size = _block_size(len(items)) if is_worth_cutting else len(items)
-            self._adopt(items, self._data[len(header) :], size)
-            self._header = header if self._blocks else None
-
-    def _adopt(self, items: Sequence[Any], body: bytes, size: int) -> None:
-        """Watch items just decoded from `body`, which saves encoding them."""
-        if self._codec.has_adapted:  # What a changed class has filled in must be saved.
-            return
-        runs = [body] if len(items) <= size else cut_items(len(items), body, size)
-        for index, data in enumerate(runs):
-            run = items[index * size : (index + 1) * size]
-            if not self._blocks or len(self._blocks[-1].items) + len(run) > size:
-                self._blocks.append(Block())
-            self._blocks[-1].add(run)
-            self._blocks[-1].data += data
+        blocks, start = self._blocks, 0
+        for count, data in cuts:
+            if not blocks or len(blocks[-1].items) + count > size:
+                blocks.append(Block())
+            blocks[-1].add(items[start : start + count])
+            blocks[-1].data += data
+            start += count
 
     def _encode_changes(self, value: Any, is_untouched: bool) -> bytes | None:
         """None if the value cannot be saved."""
@@ -185,11 +183,12 @@ class Tracker:
         self, items: Sequence[Any], located: bytes, start: int, stale: list[Block], is_whole: bool
     ) -> bool:
         """Add blocks for `items[start:]`; those reused leave `stale`. False if far too large."""
-        blocks, codec = self._blocks, self._codec
-        room, largest = codec.limits.value_bytes, _block_size(len(items))
+        blocks, room = self._blocks, self._codec.limits.value_bytes
         # Later blocks may still hold, perhaps elsewhere: a window slides, an item is removed.
         later = {id(block.items[0]): block for block in stale} if stale else {}
+        # An end that changes is likely to again, so it gets small blocks.
         is_front_changing = bool(stale) and not start
+        back = len(items) - _END_BLOCK if stale else 0
         while start < len(items) and room >= 0:
             block = later.pop(id(items[start]), None)
             if block is not None and block.matches(located, start, False):
@@ -197,20 +196,28 @@ class Tracker:
                 blocks.append(block)
                 start += len(block.items)
                 continue
-            # A window loses its first block at every step, so blocks there start small and double.
-            size = min(max(start // 2, _FRONT_BLOCK), largest) if is_front_changing else largest
-            if not blocks or len(blocks[-1].items) >= size:
+            size = _block_size(len(items))
+            if is_front_changing:
+                size = min(max(start // 2, _END_BLOCK), size)
+            if not blocks or len(blocks[-1].items) >= size or start == back:
                 blocks.append(Block())
-            block = blocks[-1]
-            run = list(items[start : start + size - len(block.items)])
+            stop = start + size - len(blocks[-1].items)
+            run = list(items[start : back if start < back < stop else stop])
             if later:
                 run = run[: next((n for n, item in enumerate(run) if id(item) in later), size)]
-            block.add(run)
-            data = codec.encode(run[0] if is_whole else run, self._key)
-            block.data += (body := data if is_whole else array_body(data))
+            room -= self._extend(blocks[-1], run, is_whole)
             start += len(run)
-            room -= len(body)
         return room >= 0
+
+    def _extend(self, block: Block, items: list[Any], is_whole: bool) -> int:
+        """Gives the number of bytes added."""
+        block.add(items)
+        if is_whole:
+            data = self._codec.encode(items[0], self._key)
+        else:
+            data = array_body(self._codec.encode(items, self._key))
+        block.data += data
+        return len(data)
 
 
 def _block_size(length: int) -> int:

@@ -75,14 +75,16 @@ def read_array_header(data: bytes) -> tuple[int, int]:
     return int.from_bytes(data[1:end]), end
 
 
-def cut_items(count: int, body: bytes, size: int) -> list[bytes]:
-    """The encodings of `count` items, in runs of `size`. Empty if they cannot be told apart."""
+def cut_items(count: int, body: bytes, size: int) -> list[tuple[int, bytes]]:
+    """The length and bytes of each run of `size` among `count` encoded items."""
+    if count <= size:
+        return [(count, body)]
     items = unpackb(array_header(count) + body, ext_hook=Ext)
     try:
-        runs = [array_body(packb(items[at : at + size])) for at in range(0, count, size)]
+        runs = [items[at : at + size] for at in range(0, count, size)]
+        return [(len(run), array_body(packb(run))) for run in runs]
     except TypeError:  # Nested more deeply than the packer goes.
-        return []
-    return runs if b"".join(runs) == body else []
+        return [(count, body)]
 
 
 def array_body(data: bytes) -> bytes:

@@ -85,7 +85,9 @@ def _merge_writes(
                 return current + added
         except AttributeError:  # An Overwrite left dicts or strings in the list.
             pass
-    merged = _as_messages(current)
+    # The engine counts on the old messages staying as they are, so a copy gets any missing id.
+    old = list(map(_as_message, current if isinstance(current, list) else [current]))
+    merged = [m if m.id is not None else m.model_copy(update={"id": str(uuid4())}) for m in old]
     for batch in batches:
         merged = _merge(merged, batch, strict)
     return merged
