@@ -5,6 +5,7 @@ With no names, the default groups run and rewrite the tables and charts of docs/
 
 import argparse
 import os
+import signal
 import sys
 import tempfile
 from contextlib import ExitStack
@@ -15,8 +16,8 @@ from bench.cases import PROFILED, STEPWELL, Case
 from bench.sampling import Sampler
 
 ROOT = Path(__file__).parent.parent
-GROUPS = [*catalog.COMPARISONS, "encryption", *catalog.GROWTH, *scripts.SCRIPTS]
-SLOW = ["scale-elsewhere"]
+GROUPS = [*catalog.COMPARISONS, "encryption", *catalog.GROWTH, "store", *scripts.PRINTING]
+SLOW = ["scale-elsewhere", *scripts.PRINTING]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -38,7 +39,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--write takes whole groups, so it cannot go with -k")
     if not options.groups:
         options.write = not options.k
-        left_out = [*([] if options.full else SLOW), *(scripts.SCRIPTS if options.k else [])]
+        left_out = [
+            *([] if options.full else SLOW),
+            *(["store", *scripts.PRINTING] if options.k else []),
+        ]
         options.groups = [group for group in GROUPS if group not in left_out]
     return options
 
@@ -87,8 +91,13 @@ class Run:
         return tables.Growth(series, [each[STEPWELL] for each in found]) if all(found) else None
 
     def table(self, group: str) -> str | None:
-        if group in scripts.SCRIPTS:
-            return scripts.SCRIPTS[group](self.sampler.server, self.options.full)
+        if group in scripts.PRINTING:
+            print(f"\n## {group}\n", flush=True)
+            if not scripts.run_script(group):
+                self.failures.append(f"FAILED {group}")
+            return None
+        if group == "store":
+            return scripts.store_table(self.sampler.server, self.options.full)
         if group in catalog.GROWTH:
             wanted = [series for series in catalog.GROWTH[group] if self.wants(series.case)]
             self.growth[group] = list(filter(None, map(self.grow, wanted)))
@@ -117,6 +126,8 @@ class Run:
 def main() -> int:
     options = parse_arguments()
     page = options.docs / "performance.md"
+    # Unwinding stops the PostgreSQL server, which would otherwise outlive this process.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         # Installed libraries come compiled. A checkout must not pay for compiling in each sample.
         if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):

@@ -1,6 +1,17 @@
 """Groups whose measuring is done by the stand-alone scripts in this folder."""
 
+import subprocess
 import sys
+from pathlib import Path
+
+# These print their own figures, which their own pages of the manual hold.
+PRINTING = ("importing", "tools", "workers")
+
+
+def run_script(name: str) -> bool:
+    """Whether it succeeded."""
+    script = Path(__file__).with_name(f"{name}.py")
+    return subprocess.run([sys.executable, script], check=False).returncode == 0
 
 
 def has_pgvector(server) -> bool:
@@ -21,6 +32,3 @@ def store_table(server, full: bool) -> str:
         print("No PostgreSQL with pgvector, so its Store rows are SKIPPED.", file=sys.stderr)
     rows = store.run(backends, store.SIZES if full else store.SIZES[:1], server and server.dsn)
     return "\n".join([store.HEADER, *map(store.describe, rows)])
-
-
-SCRIPTS = {"store": store_table}
