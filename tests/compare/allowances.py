@@ -1,10 +1,23 @@
 """Where the two libraries may differ, and why. All else that a caller can see must be equal."""
 
-from .blueprints import Workflow
+from .blueprints import Workflow, all_steps
 from .scripts import plain
 
 _ONE_STEP_KEYS = ("topic", "brief", "any")
 _ENTRYPOINT = "flow:ID"
+
+
+def durabilities(plan, wanted):
+    """Those at which LangGraph runs the plan soundly. May take the plan's joins away."""
+    graphs = [plan, *(step.child for step in all_steps(plan) if step.child)]
+    graphs = [graph for graph in graphs if not isinstance(graph, Workflow)]
+    if any(graph.checkpointer is False for graph in graphs):  # "sync" would crash it.
+        wanted = [option for option in wanted if option != "sync"]
+    if "sync" in wanted and any(graph.joins for graph in graphs):
+        return ["sync"]  # Else it may save a join's progress after the next step has added to it.
+    for graph in graphs if len(wanted) > 1 or wanted == ["exit"] else ():
+        graph.joins = []
+    return wanted
 
 
 def nodes_to_edit_as(plan, features):
@@ -13,7 +26,9 @@ def nodes_to_edit_as(plan, features):
     awaited = [target for _, target in getattr(plan, "joins", ())]
     names = [step.name for step in steps if not (step.defer or step.name in awaited)]
     # To find the node that ran last, LangGraph overlooks Sends and counts a join's target twice.
-    may_imply = not (features.parallel or any(step.sends for step in steps))
+    # It also forgets that node's `goto`, which stepwell keeps.
+    jumps = any(step.sends or step.child or step.chooser == "command" for step in steps)
+    may_imply = not (features.parallel or jumps)
     return names + [None] * 3 * may_imply or ["__start__"]
 
 
@@ -22,6 +37,15 @@ def differs_by_guarantee(case, move, player):
     head = player.state()
     if move.kind == "input":  # What a paused step's finished tasks wrote is kept.
         return any(task.result for task in head.tasks)
+    # A second replay would start from unlike inner histories, or in LangGraph see the first's.
+    keeps_state = any(step.child.checkpointer for step in all_steps(case.plan) if step.child)
+    is_once_only = move.kind == "replay_inside" or (move.kind == "replay" and keeps_state)
+    if is_once_only and any(past.metadata["source"] == "fork" for past in player.history()):
+        return True
+    if move.kind == "replay" and player.past(move) == head.config:
+        # Going on from a fork is a resume, so answers and finished steps of subgraphs stand.
+        is_fork = head.metadata["source"] in ("update", "fork")
+        return is_fork and any(task.state or task.interrupts for task in head.tasks)
     if move.kind not in ("edit", "fork"):
         return False
     edited = head if move.kind == "edit" else player.state(player.past(move))
@@ -79,6 +103,8 @@ def _workflow_chunks(chunks, options):
             continue  # LangGraph shows this on resuming an entrypoint that has not yet returned.
         if mode in ("tasks", "debug") and event.get("interrupts") and event["name"][0] == "t":
             continue  # stepwell ends each @task that it has shown starting, also with a question.
+        if mode == "updates" and options.get("version") == "v2" and "__interrupt__" in data:
+            data = {} if "values" in options["stream_mode"] else data  # LangGraph empties it.
         yield ns, mode, data, isinstance(chunk, dict) and chunk.get("interrupts")
 
 
@@ -124,6 +150,12 @@ def _configs_name_only_real_checkpoints(case, found):
     found.pop("__pregel_checkpointer", None)
     if found.get("checkpoint_ns") == "":
         found.pop("checkpoint_map", None)
+    if "metadata" in found and "config" in found:
+        place = found["config"]["configurable"]
+        if found["metadata"] is None:  # Not started, so either form of its namespace reads it.
+            place["checkpoint_ns"] = place["checkpoint_ns"].replace(":ID", "")
+        elif not place["checkpoint_ns"]:
+            found["metadata"]["parents"] = {}
     for key in found.keys() & {"checkpoint_map", "parents"}:
         found[key].pop(_ENTRYPOINT, None)
 
@@ -131,10 +163,28 @@ def _configs_name_only_real_checkpoints(case, found):
 def _saving_at_exit_links_and_ends_checkpoints(case, found):
     """LangGraph streams no parent, and leaves a subgraph that has finished looking paused."""
     if case.moves[0].options.get("durability") == "exit":
-        found.pop("below" if "is" in found or "below" in found else "parent_config", None)
+        found.pop("below", None)
+        found.pop("state" if "is" in found else "parent_config", None)
+
+
+def _a_replay_inside_forks_the_subgraph_too(case, found):
+    """LangGraph runs the tasks of the old checkpoint again, and so changes it."""
+    if any(move.kind == "replay_inside" for move in case.moves):
+        found.pop("below", None)
+        if found.get("is") == "PregelTask" and found["state"] and "values" in found["state"]:
+            found["state"] = {key: found["state"][key] for key in ("values", "next", "interrupts")}
+
+
+def _a_paused_entrypoint_has_no_result(case, found):
+    """LangGraph shows the result of the turn before."""
+    if isinstance(case.plan, Workflow):
+        for key in found.keys() & {"value", "data"} if found.get("interrupts") else ():
+            found[key] = {}
 
 
 _RULES = (
+    _a_replay_inside_forks_the_subgraph_too,
+    _a_paused_entrypoint_has_no_result,
     _interrupts_come_in_any_order,
     _tasks_after_an_edit_come_in_any_order,
     _a_task_that_went_on_shows_no_error,

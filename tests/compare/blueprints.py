@@ -69,8 +69,8 @@ def blueprint(rng, features, prefix="", depth=0, exits=()):
     if depth and chance(rng, 50):
         features = replace(features, parallel=False)
     checkpointer = rng.choice(features.savers) if depth else None
-    if checkpointer is False:  # It starts over when resumed, and nothing below it is saved.
-        features = Features(features.parallel, depth=features.depth, savers=(None, False))
+    if checkpointer is False:  # It starts over when resumed. LangGraph would save its subgraphs.
+        features = Features(features.parallel)
     count = rng.randint(1, 3 if depth else 5)
     # Names are not in the order of adding, since writes merge by name and tasks start by order.
     names = [prefix + letter for letter in rng.sample("abcde", count)]

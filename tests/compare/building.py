@@ -105,14 +105,19 @@ class Program:
         return chosen + [send(to, {"log": [*log, f"to{n}"]}) for n, to in enumerate(step.sends)]
 
     def _router(self, step):
-        if step.chooser == "router":
-            return (lambda state: self._targets(step, state),)
-        paths = {name.upper(): name for name in filter(None, [*step.choices, step.back_to])}
+        names = filter(None, [*step.choices, step.back_to]) if step.chooser == "labels" else ()
+        paths = {name.upper(): name for name in names}
 
-        def label(state):
-            return [t.upper() if isinstance(t, str) else t for t in self._targets(step, state)]
+        def route(state):
+            targets = self._targets(step, state)
+            return [to.upper() if paths and isinstance(to, str) else to for to in targets]
 
-        return label, paths or None
+        async def async_route(state):
+            return route(state)
+
+        # LangGraph cannot await a router after a subgraph's `Command.PARENT`.
+        may_escape = step.child and any(inner.to_parent is not None for inner in step.child.steps)
+        return async_route if self.is_async and not may_escape else route, paths or None
 
     def _node(self, step, finish=None):
         child = step.child and self._graph(
@@ -167,17 +172,17 @@ class Program:
 
         def finish(log):
             log = log + self._ask(plan.name, plan.questions, digest(log))
-            final = func.entrypoint.final(value={"log": log}, save={"log": log[-1:]})
+            final = func.entrypoint.final(value=log, save=log[-1:])
             return final if plan.saves else final.value
 
         def flow(input, *, previous=None):
-            log = (previous or {"log": []})["log"] + input["log"]
+            log = (previous or []) + input["log"]
             for batch in batches:
                 log = log + [future.result() for future in [t({"log": log}) for t in batch]]
             return finish(log)
 
         async def async_flow(input, *, previous=None):
-            log = (previous or {"log": []})["log"] + input["log"]
+            log = (previous or []) + input["log"]
             for batch in batches:
                 log = log + [await future for future in [t({"log": log}) for t in batch]]
             return finish(log)

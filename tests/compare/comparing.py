@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from .allowances import allowed, differs_by_guarantee, nodes_to_edit_as
+from .allowances import allowed, differs_by_guarantee, durabilities, nodes_to_edit_as
 from .blueprints import Features, all_steps, blueprint, chance, workflow
 from .scripts import Player, script
 
@@ -22,11 +22,15 @@ def cases(kinds, make=blueprint, *, has_saver=True, durability=None, is_async=No
     def case(rng):
         features = Features(**{"parallel": chance(rng, 50)} | may_use)
         plan = make(rng, features)
-        # LangGraph crashes if a graph with no checkpointer is run with durability="sync".
-        is_saved = all(s.child.checkpointer is not False for s in all_steps(plan) if s.child)
-        options = [None, "async", "sync"][: 1 + has_saver + (has_saver and is_saved)]
-        as_nodes = nodes_to_edit_as(plan, features)
-        moves = script(rng, kinds.split(), as_nodes, durability or rng.choice(options))
+        wanted = [durability] if durability or not has_saver else [None, "async", "sync"]
+        chosen = rng.choice(durabilities(plan, wanted))
+        moves = script(rng, kinds.split(), nodes_to_edit_as(plan, features), chosen)
+        # At exit LangGraph forgets a finished subgraph, and runs it again for its caller's answer.
+        # After a replay inside one, stepwell keeps the answers that its caller was given.
+        for step in all_steps(plan) if durability or "replay_inside" in kinds else ():
+            step.questions *= step.child is None
+        for move in moves if "replay_inside" in kinds else ():
+            move.options["stream_mode"] = ["values", "updates", "custom", "tasks"]
         return Case(plan, moves, chance(rng, 50) and is_async is None, features, has_saver)
 
     return case
@@ -45,8 +49,11 @@ CASES = {
     "travel": cases("replay fork resume", questions=True),
     "subgraphs": cases("input", depth=2),
     "subgraph_questions": cases("resume", depth=2, questions=True),
-    "subgraph_breakpoints": cases("resume", depth=2, breakpoints=True),
-    "subgraph_travel": cases("replay fork resume", depth=2, questions=True),
+    # On a resume, LangGraph skips a later call of a nested subgraph that keeps state.
+    "subgraph_breakpoints": cases("resume", depth=2, breakpoints=True, savers=(None, False)),
+    "subgraph_replays": cases("replay resume", depth=2, questions=True),
+    # After a fork, LangGraph shows a subgraph that keeps state as it is on the other branch.
+    "subgraph_forks": cases("fork resume", depth=2, questions=True, savers=(None, False)),
     "travel_inside": cases("replay_inside resume", depth=2, questions=True, parallel=False),
     "exit": cases("resume resume input", durability="exit", depth=1, questions=True),
     "workflows": cases("resume resume input", workflow, depth=1, questions=True, parallel=False),

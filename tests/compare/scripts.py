@@ -107,7 +107,8 @@ class Player:
 
     def _finish(self, move):
         """Goes on after each failure. Which siblings had finished by then is a matter of timing."""
-        while isinstance(result := self.call("invoke", None, THREAD), list):
+        durability = move.options.get("durability")
+        while isinstance(result := self.call("invoke", None, THREAD, durability=durability), list):
             if not isinstance(result[0], Boom):
                 break
         return result
@@ -118,9 +119,9 @@ class Player:
     def _edit(self, move, config=THREAD):
         return self.call("update_state", config, {"log": [f"edit{move.pick}"]}, move.as_node)
 
-    def past(self, move, config=THREAD):
-        history = self.history(config)
-        return history[move.pick % len(history)].config if history else config
+    def past(self, move):
+        history = self.history()
+        return history[move.pick % len(history)].config
 
     def _replay(self, move):
         return self.run(move, None, self.past(move))
@@ -130,7 +131,9 @@ class Player:
 
     def _replay_inside(self, move):
         inner = [task.state for past in self.history() for task in past.tasks if task.state]
-        return self.run(move, None, self.past(move, inner[0]) if inner else THREAD)
+        history = self.history(inner[0]) if inner else ()
+        steps = [past.config for past in history if past.metadata["source"] == "loop"]
+        return self.run(move, None, steps[move.pick % len(steps)] if steps else THREAD)
 
     def histories(self, config=THREAD):
         """Of a namespace and those below it, with each parent as its place in the list."""

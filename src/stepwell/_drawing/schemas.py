@@ -125,6 +125,6 @@ def _readable(schema: Any) -> Any:
     for key, hint in hints.items():
         if get_origin(hint) not in (Required, NotRequired) and key in schema.__optional_keys__:
             hints[key] = NotRequired[hint]
-    twin = typing_extensions.TypedDict(schema.__name__, hints)  # type: ignore[operator]
+    twin = typing_extensions.TypedDict(schema.__name__, hints)  # type: ignore[misc]
     twin.__doc__ = schema.__doc__
     return twin
