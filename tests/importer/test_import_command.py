@@ -14,7 +14,9 @@ from langgraph.store.base import PutOp
 
 from stepwell._cli.group import cli
 from stepwell._storage.sql import SqlBackend
+from stepwell.checkpoint.postgres import PostgresSaver
 from stepwell.checkpoint.sqlite import SqliteSaver
+from stepwell.store.postgres import PostgresStore
 from stepwell.store.sqlite import SqliteStore
 from stepwell.types import Command
 
@@ -113,6 +115,17 @@ def test_import_to_another_database_with_a_key(own_database, monkeypatch, tmp_pa
         assert graph.invoke(Command(resume=2), at("secret")) == {"log": ["secret", 1, 2]}
     with SqliteStore("new.db", encryption_key=b"\x11" * 32) as store:
         assert store.get(("n",), "k").value == {"v": "secret"}
+
+
+@pytest.mark.parametrize("own_database", ["sqlite"], indirect=True)
+def test_import_from_a_file_to_a_postgres_schema(own_database, postgres_dsn):
+    begin(own_database, "a")
+    own_database.open("langgraph", "store").put(("n",), "k", {"v": 1})
+    assert command(own_database.target, "--to", postgres_dsn, "--schema", "agents")[0] == 0
+    with PostgresSaver(postgres_dsn, schema="agents") as saver:
+        assert sys.modules["imported_app"].graph.compile(saver).get_state(at("a")).next == ("ask",)
+    with PostgresStore(postgres_dsn, schema="agents") as store:
+        assert store.get(("n",), "k").value == {"v": 1}
 
 
 def test_running_again_takes_only_what_is_new_and_overwrites_no_work(own_database):

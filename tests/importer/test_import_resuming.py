@@ -606,3 +606,16 @@ def test_chat_through_a_subgraph_takes_linear_space(database):
         assert new[1].get_state(thread).values == old[1].get_state(thread).values
         sizes.append(sum(len(row.data) for row in new[0].saver.backend.rows(str(turns))))
     assert sizes[1] < 2.3 * sizes[0]
+
+
+def test_delta_key_of_a_hidden_subgraph_needs_that_graph(database, thread):
+    def build(lib):
+        lib.by_name = {"sub": chain(lib, None, delta_state(lib), b=None, ask=asks(lib, "q"))}
+        graph = chain(lib, lib.saver, a=lambda state: lib.by_name["sub"].invoke(state))
+        return graph, [run(BEGIN)], [answer(1)]
+
+    old, lib = begun(database, build, thread), database.library("stepwell")
+    graph, _, after = build(lib)
+    assert "Add a --graph that has" in database.copy(thread, graph).reason
+    assert database.copy(thread, graph, lib.by_name["sub"]).reason == ""
+    assert_same_ending(thread, old, (lib, graph, after))

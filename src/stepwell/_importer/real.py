@@ -46,5 +46,9 @@ def langgraph(module: str) -> Any:
         ) from error
 
 
+def first_question_id(task_ns: str) -> str:
+    return str(langgraph("types").Interrupt.from_ns(None, task_ns).id)
+
+
 class Unimportable(Exception):
     """Says why a thread cannot be taken whole."""

@@ -215,10 +215,6 @@ def _look_alike(
     return builder.compile(saver)
 
 
-def first_question_id(task_ns: str) -> str:
-    return str(langgraph("types").Interrupt.from_ns(None, task_ns).id)
-
-
 def _join(channel: str, plan: Plan | None) -> tuple[list[str], str]:
     """The sources and the target in `join:a+b:target`, where a name may itself have a plus."""
     text, _, target = channel.removeprefix(JOIN).rpartition(":")

@@ -10,9 +10,9 @@ from stepwell._codec import Codec
 from stepwell._engine.inherited import Kind, bequest
 from stepwell._engine.plan import Plan
 from stepwell._engine.questions import unsettled
-from stepwell._importer.real import Unimportable
+from stepwell._importer.real import Unimportable, first_question_id
 from stepwell._importer.states import is_state
-from stepwell._importer.steps import HANDLER, Step, Task, Work, first_question_id
+from stepwell._importer.steps import HANDLER, Step, Task, Work
 from stepwell._storage.records import Answer, Checkpoint, TaskRecord, derive_task_id, digest
 from stepwell._values import MISSING
 
@@ -107,10 +107,10 @@ class Unfinished:
         if asked and ids and work.error:
             # The task failed either after this was answered, or in a run before it was asked.
             task_ns = f"{step.ns}|{task.name}:{work.id}".removeprefix("|")
-            if work is task.own and asked.id == first_question_id(task_ns):
-                ids[0], asked = asked.id, None
-            elif len(ids) > 1 or work is not task.own:
+            if len(ids) > 1 or work is not task.own:
                 asked = None
+            elif asked.id == first_question_id(task_ns):
+                ids[0], asked = asked.id, None
         for question_id, answer in zip(ids, work.answers, strict=True):
             value = self._codec.encode(answer, "resume value")
             self.answers[question_id] = Answer(question_id, "given", value)

@@ -17,7 +17,7 @@ from ormsgpack import OPT_NON_STR_KEYS, unpackb
 from stepwell import _values
 from stepwell._codec.classes import KNOWN, ClassFinder, family, mentioned_in
 from stepwell._codec.kinds import registered
-from stepwell._importer.real import Unimportable
+from stepwell._importer.real import Unimportable, first_question_id
 from stepwell.errors import UnknownTypeError
 
 # The msgpack extension codes: how the stored argument is passed to the class.
@@ -156,6 +156,8 @@ def _construct(cls: Any, code: int, argument: Any) -> Any:
         return cls(*argument)
     if code == _MODEL:
         return _model(cls, argument)
+    if cls is _values.Interrupt and "id" not in argument:  # Before LangGraph 0.6.
+        return cls(argument["value"], first_question_id("|".join(argument["ns"] or ())))
     if cls is _values.Command:  # There, a resume of None is no answer.
         return cls(**{key: value for key, value in argument.items() if value is not None})
     if cls.__module__ == "stepwell.store.base":
