@@ -9,7 +9,13 @@ from typing import Any
 import click
 
 from stepwell._cli.cleaning import parse_age
-from stepwell._cli.databases import DATABASE_VARIABLE, Location, schema_option
+from stepwell._cli.databases import (
+    DATABASE_VARIABLE,
+    KEY_VARIABLE,
+    Location,
+    encryption_key,
+    schema_option,
+)
 from stepwell._cli.loading import load, load_graph
 from stepwell._cli.terminal import one_line
 
@@ -71,17 +77,20 @@ def command(
     database = Location(db or "", schema)
     if db and not database.is_postgres:
         raise click.UsageError("Workers need PostgreSQL: give --db a postgresql:// URL.")
-    saver = database.open("create") if db else None
-
-    def served(graph: Any) -> Any:
-        return graph.copy({"checkpointer": saver}) if saver else graph
-
+    if schema and not db:
+        raise click.UsageError("--schema goes with --db. Without it, graphs use their own savers.")
     graphs, schedules = [], []
     for name in dict.fromkeys(names):
         if isinstance(found := load(name), Schedule):
-            schedules.append(replace(found, graph=served(found.graph)))
+            schedules.append(found)
         else:
-            graphs.append(served(load_graph(name)))
+            graphs.append(load_graph(name))
+    if db:
+        for graph in (*graphs, *(each.graph for each in schedules)):
+            _check_replaceable(graph, schema)
+        own = {"checkpointer": database.open("create")}
+        graphs = [graph.copy(own) for graph in graphs]
+        schedules = [replace(each, graph=each.graph.copy(own)) for each in schedules]
     for key in ("config", "context"):
         options[key] = options[key] and load(options[key])
     worker = Worker(*graphs, schedules=schedules, **options)
@@ -90,3 +99,19 @@ def command(
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
     logger.info("Serving %s, %d runs at a time", one_line(", ".join(names)), options["concurrency"])
     worker.run()
+
+
+def _check_replaceable(graph: Any, schema: str | None) -> None:
+    """Or the worker would store states in clear, or wait at a queue that nobody submits to."""
+    from stepwell._storage.sql import SqlBackend
+
+    backend = getattr(graph.checkpointer, "backend", None)
+    if not isinstance(backend, SqlBackend):
+        return
+    if backend.sealer.encrypts and not encryption_key():
+        lack = f"is encrypted: set {KEY_VARIABLE}"
+    elif (own := getattr(backend.database, "schema", None)) and not schema:
+        lack = f"uses the schema {own!r}: give --schema"
+    else:
+        return
+    raise click.UsageError(f"The saver of graph {graph.name!r} {lack}, or leave out --db.")
