@@ -30,6 +30,10 @@ def chain(nodes, saver=None, name="chain", **options):
     return builder.add_edge(START, next(iter(nodes))).compile(saver, name=name, **options)
 
 
+def says(word):
+    return lambda state: {"log": [word]}
+
+
 def wait_until(condition, seconds=20):
     give_up = time.monotonic() + seconds
     while not (found := condition()):

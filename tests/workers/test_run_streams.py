@@ -30,8 +30,9 @@ def test_a_stream_goes_on_from_any_cursor_and_holds_only_its_own_run(saver, thre
     assert [e.data for e in events] == [*leaves, {"quiet": None}, {"__interrupt__": question}]
     for seen, event in enumerate(events, 1):
         assert list(run.stream(after=event.cursor)) == events[seen:]
-    with pytest.raises(ValueError, match="cursor"):
-        next(run.stream(after="yesterday"))
+    for cursor in ("yesterday", 7, events[0].cursor, events[-1].cursor):
+        with pytest.raises(ValueError, match="cursor of an event of this run"):
+            next(answer.stream(after=cursor))
 
 
 def test_a_reader_that_reconnects_gets_the_finished_steps_and_then_live_chunks(saver, thread):

@@ -9,19 +9,16 @@ from dataclasses import dataclass
 
 import psycopg
 import pytest
-from worker_kit import Log, chain, wait_until
+from procrastinate.schema import SchemaManager
+from worker_kit import Log, chain, says, wait_until
 
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.checkpoint.postgres import PostgresSaver
-from stepwell.errors import ThreadAccessError, UnsavableValueError
+from stepwell.errors import StorageError, ThreadAccessError, UnsavableValueError
 from stepwell.func import entrypoint, task
 from stepwell.graph import START, StateGraph
 from stepwell.types import Command, interrupt
 from stepwell.workers import RunCancelledError, RunFailedError, RunNotFoundError, Worker
-
-
-def says(word):
-    return lambda state: {"log": [word]}
 
 
 def asks(state):
@@ -182,6 +179,25 @@ def test_a_failed_run_is_not_retried_and_does_not_hold_up_the_next(saver, thread
     assert (rejected.status(), failed.status(), len(calls)) == ("error", "error", 2)
 
 
+@pytest.mark.parametrize("error", [SystemExit(3), KeyboardInterrupt()], ids=repr)
+def test_a_node_that_exits_fails_its_run_once_and_spares_the_worker(saver, thread, error):
+    calls = []
+
+    def leave(state):
+        calls.append(None)
+        if len(calls) == 1:
+            raise error
+
+    graph = chain({"a": says("a"), "leave": leave}, saver)
+    with Worker(graph):
+        run = graph.submit({"log": []}, thread)
+        with pytest.raises(RunFailedError, match=type(error).__name__):
+            run.result(10)
+        assert [(info.status, info.next) for info in saver.threads()] == [("error", ("leave",))]
+        assert next(run.stream()).data == {"a": {"log": ["a"]}}
+        assert graph.submit(None, thread).result(10) == {"log": ["a"]}
+
+
 def test_cancelling_a_queued_run_leaves_no_trace(saver, thread):
     graph = chain({"a": says("a")}, saver)
     dropped, kept = (graph.submit({"log": [name]}, thread) for name in ("dropped", "kept"))
@@ -286,6 +302,17 @@ def test_any_names_and_a_pooler(pgbouncer_dsn):
             run = graph.submit({"log": []}, {"thread_id": "'; %(id)s @runs"})
             assert [event.data for event in run.stream()] == [{"a": {"log": ["a"]}}]
             wait_until(lambda: run.status() == "finished")
+
+
+def test_another_applications_queue_is_not_shared(postgres_dsn, thread):
+    with psycopg.connect(postgres_dsn) as connection:
+        connection.execute(SchemaManager.get_schema())
+    with PostgresSaver(postgres_dsn) as beside, pytest.raises(StorageError, match="schema="):
+        chain({"a": says("a")}, beside).submit({"log": []}, thread)
+    with PostgresSaver(postgres_dsn, schema="apart") as apart:
+        graph = chain({"a": says("a")}, apart)
+        with Worker(graph):
+            assert graph.submit({"log": []}, thread).result(10) == {"log": ["a"]}
 
 
 def test_what_cannot_work_is_refused_at_once(saver, thread):

@@ -6,8 +6,10 @@ import signal
 import threading
 
 import pytest
-from worker_kit import STEPS, Fleet, chain, entries, ledger, starts, submit, wait_until
+from servers import PostgresCluster
+from worker_kit import STEPS, Fleet, chain, entries, ledger, says, starts, submit, wait_until
 
+from stepwell.checkpoint.postgres import PostgresSaver
 from stepwell.types import Command, interrupt
 from stepwell.workers import RunCancelledError, RunFailedError, Worker
 from stepwell.workers._runs import Runs
@@ -37,10 +39,6 @@ def serve_until_death(graph, before=None, after=None):
     exit_code = child.exitcode
     child.kill()
     assert exit_code == -signal.SIGKILL
-
-
-def says(word):
-    return lambda state: {"log": [word]}
 
 
 def fatal(state):
@@ -224,3 +222,27 @@ def test_a_drain_inside_a_subgraph_is_not_taken_for_a_pause(saver, thread):
     assert run.status() == "queued"
     with Worker(graph):
         assert (run.result(10), run.status()) == ({"log": ["b"]}, "finished")
+
+
+def test_a_worker_outlasts_an_outage_longer_than_its_savers_patience(postgres_binaries, thread):
+    entered, go = threading.Event(), threading.Event()
+
+    def slow(state):
+        entered.set()
+        assert go.wait(30)
+        return {"log": ["slow"]}
+
+    with (
+        PostgresCluster(postgres_binaries, fsync="off") as cluster,
+        PostgresSaver(cluster.dsn, retry_seconds=0.1) as impatient,
+        PostgresSaver(cluster.dsn) as saver,
+    ):
+        graph = chain({"a": says("a"), "slow": slow}, saver)
+        with Worker(graph.copy({"checkpointer": impatient}), **QUICKLY):
+            run = graph.submit({"log": []}, thread)
+            assert entered.wait(20)
+            cluster.stop("immediate")
+            go.set()
+            threading.Event().wait(1.5)
+            cluster.start()
+            assert run.result(30) == {"log": ["a", "slow"]}

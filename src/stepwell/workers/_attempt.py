@@ -63,8 +63,8 @@ class _NotNow(Exception):
 
 class Attempt:
     run: Run | None = None
-    has_begun = False
-    """The run's input had been committed before this attempt."""
+    _has_begun = False
+    """The run's input had been committed when the thread was claimed."""
     _request = Request()
     _verdict: Outcome | None = None
     """Set if the run must end without another step."""
@@ -87,8 +87,8 @@ class Attempt:
     async def perform(self) -> None:
         host, crashes = self.host, self.started.crashes
         if crashes >= host.max_crashes:
-            error = RuntimeError(f"The run's worker died or lost it {crashes} times at one step")
-            self._verdict = Outcome("error", error=repr(error))
+            lost = RuntimeError(f"The run's worker died or lost it {crashes} times at one step")
+            self._verdict = Outcome("error", error=repr(lost))
         elif crashes >= _SUSPECT_CRASHES and any(
             other.started.crashes >= _SUSPECT_CRASHES for other in host.attempts
         ):
@@ -100,13 +100,21 @@ class Attempt:
             return
         host.attempts.add(self)
         try:
-            self._task = asyncio.create_task(self._execute())
-            await asyncio.wait([self._task])
-            error = asyncio.CancelledError() if self._task.cancelled() else self._task.result()  # type: ignore[assignment]
+            error = await self._execute_in_task()
+            if error and not isinstance(error, Exception | asyncio.CancelledError):
+                # The engine takes a node's SystemExit for the end of the process, and leaves the
+                # thread to be recovered. Here the process lives on, and the run has just failed.
+                self._verdict = Outcome("error", error=repr(error))
+                error = await self._execute_in_task()
             await self._record(error)
         finally:
             host.attempts.discard(self)
             self.run = self._task = self._broadcast = None
+
+    async def _execute_in_task(self) -> BaseException | None:
+        task = self._task = asyncio.create_task(self._execute())
+        await asyncio.wait([task])
+        return asyncio.CancelledError() if task.cancelled() else task.result()
 
     async def _execute(self) -> BaseException | None:
         try:
@@ -147,16 +155,17 @@ class Attempt:
         session = run.session
         assert session and isinstance(session.lease, HeldLease)
         standing, runs = session.lease.standing, self.host.runs
-        self.has_begun = has_begun(standing, self.started.since)
+        self._has_begun = has_begun(standing, self.started.since)
         slept = runs.outcome(self.turn.id, self.started.outcome)
-        since = self.started.since if self.has_begun or slept else session.new_id()
+        since = self.started.since if self._has_begun or slept else session.new_id()
         # A worker that was frozen until now must not give the input a second time.
         is_cancelled = await self.host.begin((self.turn, since))
         if is_cancelled is None:
             raise _NotNow
+        self.started = self.started._replace(since=since)
         if is_cancelled or self.is_cancelled:
             self._verdict = Outcome("cancelled")
-        if self.has_begun:
+        if self._has_begun:
             assert head and since and standing.summary
             await self._take_over(run, head, standing.summary, since, slept)
             for key in _REPLAY_KEYS:
@@ -212,7 +221,8 @@ class Attempt:
             outcome = outcome._replace(checkpoint_id=await host.blocking(self._last_known))
         if self._broadcast and self._broadcast.has_chunks:
             await host.blocking(host.publisher.flush)
-        await host.end((self.turn, outcome, bool(run and not run.is_opening)))
+        has_written = self._has_begun or bool(run and not run.is_opening)
+        await host.end((self.turn, outcome, has_written))
         logger.log(
             logging.ERROR if outcome.error else logging.INFO,
             "Run %s on thread %r: %s",

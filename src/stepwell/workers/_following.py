@@ -23,7 +23,8 @@ POLL_SECONDS: Final = 1.0
 _GRACE_SECONDS: Final = 0.1
 _END: Final = "end"
 """A cursor that sorts after every other."""
-_CURSOR: Final = re.compile(r"(?P<at>[0-9a-f-]{36})\.(?P<count>[0-9]{1,9})|end\.1|")
+_PLACE: Final = r"\.([0-9a-f-]{36}|end)\.([0-9]{1,9})"
+"""What follows the run's part of a cursor: a checkpoint, and a count of its step's updates."""
 
 
 class RunEvent(NamedTuple):
@@ -89,16 +90,17 @@ class Follower:
     patience = POLL_SECONDS
 
     def __init__(self, graph: Any, run_id: str, after: str | None) -> None:
-        cursor = after or ""
-        if not (isinstance(cursor, str) and _CURSOR.fullmatch(cursor)):
+        self._label = run_id[:8]  # Another run's cursor would silently skip updates.
+        place = re.fullmatch(self._label + _PLACE, str(after))
+        if after and not place:
             raise ValueError(f"`after` must be the cursor of an event of this run: {after!r}")
         self._graph, self._run_id, self._runs = graph, run_id, runs_of(graph)
         self._codec = graph.plan.codec(graph.checkpointer.limits)
         self._receiver = Receiver(self._runs, run_id)
-        self._cursor = cursor
-        self._at, _, count = cursor.partition(".")
+        self._cursor = after or ""
+        self._at = place[1] if place else ""
         """The newest checkpoint whose step has been given."""
-        self._given = int(count or 0)
+        self._given = int(place[2]) if place else 0
         """How many of that step's updates an earlier stream gave."""
         self._read_to = self._at[:-1]  # Just before it, since more of that step may be due.
         self._ahead: deque[Link] = deque()
@@ -135,7 +137,7 @@ class Follower:
             self.ending = row
             if row.status == "interrupted" and row.outcome and self._at != _END:
                 asked = tuple(to_interrupt(self._codec, each) for each in row.outcome.questions)
-                yield RunEvent("updates", {INTERRUPT: asked}, f"{_END}.1")
+                yield RunEvent("updates", {INTERRUPT: asked}, f"{self._label}.{_END}.1")
 
     def _read(self) -> RunRow:
         row = self._runs.read(self._run_id)
@@ -155,7 +157,7 @@ class Follower:
             given, self._at = self._given if link.id == self._at else 0, link.id
             shown = sorted(filter(_is_shown, link.results), key=_order)
             for count, record in enumerate(shown[given:], given + 1):
-                self._cursor = f"{link.id}.{count}"
+                self._cursor = f"{self._label}.{link.id}.{count}"
                 yield RunEvent("updates", self._update(record), self._cursor)
 
     def _update(self, record: TaskRecord) -> dict[str, Any]:

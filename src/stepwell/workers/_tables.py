@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, Final
 
 from stepwell._storage.database import Database
+from stepwell.errors import StorageError
 
 _SETUP_LOCK: Final = int.from_bytes(b"stepjobs")
 _NAMES: Final = re.compile(r"@(?=[a-z])|(?<!['\w])procrastinate_")
@@ -47,11 +48,9 @@ _MIGRATIONS: Final = [
     ]
 ]
 
-_HAS_QUEUE: Final = """
-    SELECT FROM pg_tables WHERE tablename = 'procrastinate_jobs' AND schemaname = (
-        SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
-        WHERE pg_class.oid = to_regclass(%s)
-    )
+_BESIDE_RUNS: Final = """
+    SELECT FROM pg_class WHERE relname = %s
+        AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass(%s))
 """
 _PIN_FUNCTIONS: Final = """
     DO $$ DECLARE each regprocedure; BEGIN
@@ -92,8 +91,12 @@ def set_up(database: Database) -> None:
         database.transact(_create_queue, repeatable=True)
 
 
+def _has(session: Any, name: str) -> bool:
+    return bool(session.connection.execute(_BESIDE_RUNS, (name, f"{session.prefix}runs")).rowcount)
+
+
 def _has_queue(session: Any) -> bool:
-    return bool(session.connection.execute(_HAS_QUEUE, (f"{session.prefix}runs",)).rowcount)
+    return _has(session, "stepwell_jobs_by_lock")
 
 
 def _create_queue(session: Any) -> None:
@@ -107,6 +110,11 @@ def _create_queue(session: Any) -> None:
     execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
     if _has_queue(session):
         return
+    if _has(session, "procrastinate_jobs"):
+        raise StorageError(
+            "This schema holds another application's Procrastinate tables, whose workers would "
+            "take the jobs of runs and fail them. Use PostgresSaver(..., schema=...) with another."
+        )
     if schema:
         execute("SELECT set_config('search_path', %s, true)", (schema[:-1],))
     execute(SchemaManager.get_schema())
