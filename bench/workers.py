@@ -8,6 +8,7 @@ Each part starts a throwaway PostgreSQL with default settings, so every commit i
 from __future__ import annotations
 
 import argparse
+import asyncio
 import operator
 import os
 import signal
@@ -16,8 +17,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypedDict
 
@@ -213,43 +215,98 @@ def _race_once(dsn: str, contender: str, kind: str, count: int, runs: int) -> Ra
 
 
 class SizingRow(NamedTuple):
-    pace: str
-    transactions_per_run: float
-    """Those that write, the submit included."""
-    wal_bytes_per_run: float
-    stored_bytes_per_run: float
+    per: str
+    transactions: float
+    """Those that write."""
+    wal_bytes: float
+    stored_bytes: float
     """Tables and indexes, after VACUUM FULL."""
+    server_cpu_ms: float
 
 
 _COUNTERS = """SELECT pg_snapshot_xmax(pg_current_snapshot())::text::bigint,
-    (pg_current_wal_insert_lsn() - '0/0')::bigint"""
+    (pg_current_wal_insert_lsn() - '0/0')::bigint, array_agg(pid) FROM pg_stat_activity"""
 _STORED = """SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class
     WHERE relkind = 'r' AND relnamespace = 'public'::regnamespace"""
 
 
+def _cpu_ms(process_id: int) -> float:
+    try:
+        return int(Path(f"/proc/{process_id}/schedstat").read_text().split()[0]) / 1e6
+    except OSError:  # The process has ended, or this is not Linux.
+        return 0.0
+
+
+def _cost(dsn: str, per: str, count: int, work: Callable[[], object]) -> SizingRow:
+    with psycopg.connect(dsn, autocommit=True) as connection:
+
+        def counters() -> tuple[int, int, dict[int, float]]:
+            transactions, wal, process_ids = connection.execute(_COUNTERS).fetchone()
+            return transactions, wal, {each: _cpu_ms(each) for each in process_ids}
+
+        def stored() -> int:
+            connection.execute("VACUUM FULL")
+            return connection.execute(_STORED).fetchone()[0]
+
+        stored_before, (*before, cpu_before) = stored(), counters()
+        work()
+        *after, cpu = counters()
+        spent = [new - old for old, new in zip(before, after, strict=True)]
+        cpu_ms = sum(ms - cpu_before.get(each, 0) for each, ms in cpu.items())
+        totals = (*spent, stored() - stored_before, cpu_ms)
+    return SizingRow(per, *(total / count for total in totals))
+
+
+class Notes(TypedDict):
+    notes: Annotated[list[bytes], operator.add]
+
+
+def _step_cost(dsn: str, size: int, at_once: int) -> SizingRow:
+    """Direct calls on 32 threads. Each step adds `size` random bytes to a list."""
+    from stepwell.checkpoint.postgres import PostgresSaver
+    from stepwell.graph import END, START, StateGraph
+
+    threads, steps = 32, 200
+
+    async def add(state: Notes) -> Notes:
+        return {"notes": [os.urandom(size)]}
+
+    async def route(state: Notes) -> str:
+        return "add" if len(state["notes"]) < steps else END
+
+    async def calls() -> None:
+        for _ in range(threads // at_once):
+            configs = [{"thread_id": uuid.uuid4()} for _ in range(at_once)]
+            await asyncio.gather(*(graph.ainvoke({"notes": []}, each) for each in configs))
+
+    builder = StateGraph(Notes).add_node(add).add_edge(START, "add")
+    with PostgresSaver(dsn) as saver:
+        saver.setup()
+        graph = builder.add_conditional_edges("add", route).compile(saver)
+        per = f"step that adds {size:,} B, {at_once} at once"
+        return _cost(dsn, per, threads * steps, lambda: asyncio.run(calls()))
+
+
+def _run_cost(dsn: str, runs: int, is_backlog: bool) -> SizingRow:
+    """The ten-step job, from its submit to the reading of its result."""
+
+    def work() -> object:
+        if is_backlog:
+            return _work_off(side, dsn, processes, runs)
+        return [side.times(side.submit()) for _ in range(runs)]
+
+    with _serving("stepwell", dsn, True, 1) as processes, closing(Stepwell(dsn, True)) as side:
+        side.times(side.submit())
+        return _cost(dsn, f"submitted run, {CONCURRENCY if is_backlog else 1} at once", runs, work)
+
+
 def sizing(runs: int = 600) -> Iterator[SizingRow]:
-    """What the ten-step job costs the server."""
+    """What steps and runs cost the server."""
+    steps = [(_step_cost, size, at_once) for size in (10, 1000) for at_once in (1, 32)]
     with PostgresCluster() as cluster:
-        for pace in ("one run at a time", "backlog"):
-            with (
-                cluster.database() as dsn,
-                _serving("stepwell", dsn, True, 1) as processes,
-                psycopg.connect(dsn, autocommit=True) as connection,
-            ):
-                side = Stepwell(dsn, True)
-                side.times(side.submit())
-                stored = connection.execute(_STORED).fetchone()
-                before = (*connection.execute(_COUNTERS).fetchone(), *stored)
-                if pace == "backlog":
-                    _work_off(side, dsn, processes, runs)
-                else:
-                    for _ in range(runs):
-                        side.times(side.submit())
-                counters = connection.execute(_COUNTERS).fetchone()
-                connection.execute("VACUUM FULL")
-                after = (*counters, *connection.execute(_STORED).fetchone())
-                side.close()
-                yield SizingRow(pace, *((b - a) / runs for a, b in zip(before, after, strict=True)))
+        for measure, *options in (*steps, (_run_cost, runs, False), (_run_cost, runs, True)):
+            with cluster.database() as dsn:
+                yield measure(dsn, *options)
 
 
 class TakeoverRow(NamedTuple):
@@ -311,7 +368,7 @@ def _show(rows: Iterator[Any]) -> list[Any]:
     for row in rows:
         if not shown:
             print(f"\n| {' | '.join(row._fields)} |\n{'|---' * len(row)}|")
-        cells = (f"{cell:,.1f}" if isinstance(cell, float) else str(cell) for cell in row)
+        cells = (f"{cell:,.2f}" if isinstance(cell, float) else str(cell) for cell in row)
         print(f"| {' | '.join(cells)} |", flush=True)
         shown.append(row)
     return shown
