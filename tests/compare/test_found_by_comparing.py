@@ -4,6 +4,7 @@ import operator
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
+from stepwell.channels import DeltaChannel, Topic
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.func import entrypoint
 from stepwell.graph import START, StateGraph
@@ -66,3 +67,16 @@ def test_a_paused_entrypoint_does_not_show_its_earlier_result(thread):
     assert ask.invoke(Command(resume="yes"), thread) == "yes"
     parts = ask.stream("second?", thread, stream_mode="values", version="v2")
     assert [part["data"] for part in parts] == [{}]
+
+
+def test_schemas_do_not_share_channels_that_differ_only_in_their_settings():
+    def log_after_two_writes(channel):
+        graph = fan(
+            {"a": lambda _: {"log": ["a"]}}, TypedDict("S", {"log": Annotated[list, channel]})
+        )
+        return graph.compile().invoke({"log": ["in"]})["log"]
+
+    assert log_after_two_writes(Topic(str)) == ["a"]
+    assert log_after_two_writes(Topic(str, accumulate=True)) == ["in", "a"]
+    assert log_after_two_writes(DeltaChannel(lambda old, writes: old + writes[0])) == ["in", "a"]
+    assert log_after_two_writes(DeltaChannel(lambda old, writes: writes[0] + old)) == ["a", "in"]

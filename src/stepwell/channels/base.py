@@ -31,8 +31,8 @@ class BaseChannel:
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self)
 
-    def __hash__(self) -> int:
-        return hash(type(self))
+    # `typing` caches `Annotated[...]` by equality, and would hand one schema another's channel.
+    __hash__ = None  # type: ignore[assignment]
 
     def initial(self) -> Any:
         """The value before any write, or `MISSING`."""

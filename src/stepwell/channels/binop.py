@@ -71,8 +71,6 @@ class BinaryOperatorAggregate(BaseChannel):
         names = (getattr(channel.operator, "__name__", "") for channel in (self, other))
         return self.operator == other.operator or "<lambda>" in names
 
-    __hash__ = BaseChannel.__hash__
-
     def _prepare(self, write: Any, seed: Any) -> Any:
         assert self._prepare_value
         if _is_overwrite(write):
