@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, TypedDict
 
 import pytest
@@ -13,9 +14,12 @@ from click.testing import CliRunner
 from langgraph.store.base import PutOp
 
 from stepwell._cli.group import cli
+from stepwell._importer.copying import open_source
+from stepwell._importer.items import copy_items
 from stepwell._storage.sql import SqlBackend
 from stepwell.checkpoint.postgres import PostgresSaver
 from stepwell.checkpoint.sqlite import SqliteSaver
+from stepwell.errors import FormatVersionError
 from stepwell.store.postgres import PostgresStore
 from stepwell.store.sqlite import SqliteStore
 from stepwell.types import Command
@@ -38,7 +42,12 @@ APP = """
 
     graph, other = build("ask"), build("other").compile(name="other")
     fatal = build("ask", Fatal)
-    index = {"dims": 2, "embed": lambda texts: [[t.count("a"), t.count("b")] for t in texts]}
+
+    def embed(texts):
+        embedded.extend(texts)
+        return [[t.count("a"), t.count("b") + 0.1] for t in texts]
+
+    index, embedded = {"dims": 2, "embed": embed}, []
 """
 
 
@@ -228,17 +237,57 @@ def test_store_items_keep_their_times_and_later_changes(own_database):
     assert new.get(("users", "u4"), "k11").value == {"changed": "under LangGraph"}
 
 
+def embedded(database, items):
+    """Puts `items`, each a value with the names under which LangGraph files its embeddings."""
+    old = database.open("langgraph", "store")
+    database.sql("CREATE TABLE store_vectors (prefix text, key text, field_name text)")
+    for key, (value, names) in items.items():
+        old.put(("n",), key, value)
+        for name in names:
+            database.sql(f"INSERT INTO store_vectors VALUES ('n', '{key}', '{name}')")
+
+
 @pytest.mark.parametrize("own_database", ["sqlite"], indirect=True)
 def test_store_with_embeddings_needs_its_index(own_database):
-    old = own_database.open("langgraph", "store")
-    old.put(("n",), "as", {"text": "aaa"})
-    old.put(("n",), "bs", {"text": "bbb"})
-    own_database.sql("CREATE TABLE store_vectors (prefix, key, field_name, embedding)")
+    embedded(own_database, {"as": ({"text": "aaa"}, ["$"]), "bs": ({"text": "bbb"}, ["$"])})
     code, output = command(own_database.target)
     assert (code, "--index" in output) == (1, True)
+    assert "not a dict" in command(own_database.target, "--index", "imported_app:build")[1]
     assert command(own_database.target, "--index", "imported_app:index")[0] == 0
     new = own_database.open("stepwell", "store", index=sys.modules["imported_app"].index)
     assert [item.key for item in new.search(("n",), query="b")] == ["bs", "as"]
+
+
+def test_only_what_was_embedded_goes_to_the_model(own_database):
+    items = {
+        "hidden": ({"text": "private"}, []),
+        "one": ({"text": "a", "pin": "private"}, ["text"]),
+        "several": ({"parts": [{"t": "b"}, {"t": "c"}]}, ["parts[*].t.0", "parts[*].t.1"]),
+    }
+    embedded(own_database, items)
+    assert command(own_database.target, "--to", "new.db", "--index", "imported_app:index")[0] == 0
+    assert sorted(sys.modules["imported_app"].embedded) == ["a", "b", "c"]
+
+
+def test_item_expires_when_it_would_have(own_database, monkeypatch):
+    own_database.open("langgraph", "store").put(("n",), "k", {}, ttl=600)
+    soon = datetime.now(UTC) + timedelta(minutes=5)
+    own_database.sql(f"UPDATE store SET expires_at = '{soon}'")
+    command(own_database.target, "--to", "new.db")
+    with SqliteStore("new.db") as store:
+        assert store.get(("n",), "k", refresh_ttl=False)
+        monkeypatch.setattr("stepwell.store._store._now", lambda: int(soon.timestamp() + 1) * 10**6)
+        assert store.get(("n",), "k", refresh_ttl=False) is None
+
+
+def test_items_that_a_stopped_import_has_not_reached_do_not_look_absent(own_database):
+    old, new = (own_database.open(package, "store") for package in ("langgraph", "stepwell"))
+    old.batch([PutOp(("n",), f"{n:03}", {"n": n}) for n in range(501)])
+    with open_source(own_database.target, own_database.is_postgres, []) as source:
+        next(copy_items(source, new))
+    assert new.get(("n",), "000").value == {"n": 0}
+    with pytest.raises(FormatVersionError, match="stepwell import"):
+        new.get(("n",), "500")
 
 
 @pytest.mark.parametrize(

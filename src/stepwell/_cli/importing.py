@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from time import monotonic
@@ -74,6 +74,10 @@ def command(
     loaded = [import_module(name) for name in modules]
     loaded += [sys.modules[_module_in(name)] for name in graph_names]
     settings = load(index) if index else _index_of(graphs)
+    if index and not isinstance(settings, Mapping):
+        raise click.UsageError(
+            f"--index names a {type(settings).__name__}, not a dict of settings."
+        )
     with open_source(source, origin.is_postgres, graphs, loaded, as_data) as opened:
         refused = 0
         if opened.has_threads or thread_ids:
@@ -117,7 +121,7 @@ def _items(source: Source, to: Location, index: Any) -> int:
         options["schema"] = to.schema
     else:
         store = import_module("stepwell.store.sqlite").SqliteStore
-    if not index and source.columns("store_vectors"):
+    if not index and source.has_vectors:
         raise click.ClickException(
             "The Store's items were not imported: they have embeddings, which must be computed "
             "again. Name the Store's index= setting with --index."

@@ -52,6 +52,7 @@ class Source:
             self._open_sqlite(target, serde)
         self.has_threads = "checkpoint_ns" in self.columns("checkpoints")
         self.has_items = {"prefix", "key", "ttl_minutes"} <= set(self.columns("store"))
+        self.has_vectors = bool(self.columns("store_vectors"))
         if not (self.has_threads or self.has_items):
             self.close()
             raise ValueError("The source database has none of LangGraph's tables.")

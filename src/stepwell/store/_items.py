@@ -122,6 +122,15 @@ def make_items_savable() -> None:
     register_type(SearchItem, fields, lambda saved: SearchItem(**saved), name="stepwell.SearchItem")
 
 
+class Restored(NamedTuple):
+    """An item from another Store, and how it was kept there."""
+
+    item: Item
+    ttl: float | None
+    fields: Fields = None
+    expires_at: datetime | None = None
+
+
 class GetOp(NamedTuple):
     namespace: Namespace
     key: str

@@ -24,6 +24,7 @@ from stepwell.store._items import (
     NotProvided,
     Op,
     PutOp,
+    Restored,
     Result,
     SearchItem,
     SearchOp,
@@ -185,14 +186,22 @@ class ShelfStore(BaseStore):
         """
         items, total, minutes = iter(items), 0, self._lifetime(ttl)
         while page := {(item.namespace, item.key): item for item in islice(items, 500)}:
-            plan = self._plan(PutOp(*at, item.value, None, minutes) for at, item in page.items())
-            for (record, _), item in zip(plan.writes.values(), page.values(), strict=True):
-                record.created = microseconds_of(item.created_at)
-                record.updated = microseconds_of(item.updated_at)
-            self._carry_out(plan, self._embed(plan))
+            self._put_restored([Restored(item, minutes) for item in page.values()])
             total += len(page)
         self._shelf.mark_imported()
         return total
+
+    def _put_restored(self, page: Sequence[Restored]) -> None:
+        """No two may have the same address."""
+        plan = self._plan(
+            PutOp(item.namespace, item.key, item.value, index, ttl) for item, ttl, index, _ in page
+        )
+        for (record, _), (item, *_, expires_at) in zip(plan.writes.values(), page, strict=True):
+            record.created = microseconds_of(item.created_at)
+            record.updated = microseconds_of(item.updated_at)
+            if expires_at:
+                record.expires = microseconds_of(expires_at)
+        self._carry_out(plan, self._embed(plan))
 
     def sweep_ttl(self) -> int:
         """Free the space of expired items, and say how many there were."""
