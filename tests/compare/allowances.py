@@ -1,4 +1,7 @@
-"""Where the two libraries may differ, and why. All else that a caller can see must be equal."""
+"""Where the two libraries may differ, and why. All else that a caller can see must be equal.
+
+docs/differences.md lists each of these, and each limit on what a random program may do.
+"""
 
 from .blueprints import Workflow, all_steps
 from .scripts import plain
@@ -42,6 +45,9 @@ def differs_by_guarantee(case, move, player):
     is_once_only = move.kind == "replay_inside" or (move.kind == "replay" and keeps_state)
     if is_once_only and any(past.metadata["source"] == "fork" for past in player.history()):
         return True
+    if move.kind == "replay_inside" and (past := player.past_inside(move)):
+        # LangGraph starts a subgraph over, from whichever checkpoint, unless it keeps state.
+        return ":" in past.config["configurable"]["checkpoint_ns"] and past.metadata["step"] > 0
     if move.kind == "replay" and player.past(move) == head.config:
         # Going on from a fork is a resume, so answers and finished steps of subgraphs stand.
         is_fork = head.metadata["source"] in ("update", "fork")
@@ -80,7 +86,7 @@ def _each_dict(value, change):
     return value
 
 
-def _parts(chunk, options):
+def parts_of(chunk, options):
     """The namespace, mode and data of a chunk of any shape."""
     if options.get("version") == "v2":
         return chunk["ns"], chunk["type"], chunk["data"]
@@ -95,7 +101,7 @@ def _workflow_chunks(chunks, options):
         if isinstance(chunk, dict) and "raised" in chunk:
             yield chunk
             continue
-        ns, mode, data = _parts(chunk, options)
+        ns, mode, data = parts_of(chunk, options)
         event = data["payload"] if mode == "debug" else data
         if mode == "custom" and ns == (_ENTRYPOINT,):
             ns = ()  # LangGraph puts these of a @task's chunks, and no others, one level down.

@@ -74,7 +74,7 @@ class Program:
 
     def __init__(self, library_name, plan, is_async=False, saver=None):
         self.lib, self.is_async = library(library_name), is_async
-        self.failed = set()
+        self.library_name, self.failed = library_name, set()
         self.finished = Counter()
         build = self._workflow if isinstance(plan, Workflow) else self._graph
         self.graph = build(plan, saver)
@@ -117,7 +117,8 @@ class Program:
 
         # LangGraph cannot await a router after a subgraph's `Command.PARENT`.
         may_escape = step.child and any(inner.to_parent is not None for inner in step.child.steps)
-        return async_route if self.is_async and not may_escape else route, paths or None
+        blocks = not self.is_async or (may_escape and self.library_name == "langgraph")
+        return route if blocks else async_route, paths or None
 
     def _node(self, step, finish=None):
         child = step.child and self._graph(

@@ -29,6 +29,8 @@ def cases(kinds, make=blueprint, *, has_saver=True, durability=None, is_async=No
         # After a replay inside one, stepwell keeps the answers that its caller was given.
         for step in all_steps(plan) if durability or "replay_inside" in kinds else ():
             step.questions *= step.child is None
+        for step in all_steps(plan) if "edit_inside" in kinds else ():
+            step.defer = False  # See `nodes_to_edit_as`.
         for move in moves if "replay_inside" in kinds else ():
             move.options["stream_mode"] = ["values", "updates", "custom", "tasks"]
         return Case(plan, moves, chance(rng, 50) and is_async is None, features, has_saver)
@@ -36,6 +38,7 @@ def cases(kinds, make=blueprint, *, has_saver=True, durability=None, is_async=No
     return case
 
 
+_STATELESS = (None, False)
 CASES = {
     "no_saver": cases("input", has_saver=False, depth=2, questions=True),
     "turns": cases("input"),
@@ -50,13 +53,19 @@ CASES = {
     "subgraphs": cases("input", depth=2),
     "subgraph_questions": cases("resume", depth=2, questions=True),
     # On a resume, LangGraph skips a later call of a nested subgraph that keeps state.
-    "subgraph_breakpoints": cases("resume", depth=2, breakpoints=True, savers=(None, False)),
+    "subgraph_breakpoints": cases("resume", depth=2, breakpoints=True, savers=_STATELESS),
     "subgraph_replays": cases("replay resume", depth=2, questions=True),
     # After a fork, LangGraph shows a subgraph that keeps state as it is on the other branch.
-    "subgraph_forks": cases("fork resume", depth=2, questions=True, savers=(None, False)),
+    "subgraph_forks": cases("fork resume", depth=2, questions=True, savers=_STATELESS),
     "travel_inside": cases("replay_inside resume", depth=2, questions=True, parallel=False),
+    "edits_inside": cases(
+        "edit_inside resume", depth=2, breakpoints=True, parallel=False, savers=(None,)
+    ),
     "exit": cases("resume resume input", durability="exit", depth=1, questions=True),
-    "workflows": cases("resume resume input", workflow, depth=1, questions=True, parallel=False),
+    # On a resume, LangGraph also skips a later @task's call of a subgraph that keeps state.
+    "workflows": cases(
+        "resume resume input", workflow, depth=1, questions=True, parallel=False, savers=_STATELESS
+    ),
     "parallel_workflows": cases("input", workflow, depth=1, parallel=True),
     "workflow_travel": cases("resume replay", workflow, questions=True, parallel=False),
     "workflow_failures": cases("retry", workflow, failures=True, parallel=False),

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import inspect
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .blueprints import chance
 from .building import Boom, Program, as_dict, library
@@ -44,8 +44,9 @@ def _options(rng, durability):
 
 
 class Player:
-    def __init__(self, library_name, plan, is_async=False, has_saver=True):
-        saver = library(library_name).memory.InMemorySaver() if has_saver else None
+    def __init__(self, library_name, plan, is_async=False, has_saver=True, saver=None):
+        if has_saver and saver is None:
+            saver = library(library_name).memory.InMemorySaver()
         self.program = Program(library_name, plan, is_async, saver)
         self.Command = self.program.lib.types.Command
 
@@ -129,11 +130,29 @@ class Player:
     def _fork(self, move):
         return self._edit(move, self.past(move))
 
-    def _replay_inside(self, move):
+    def past_inside(self, move):
+        """A snapshot of the subgraph that ran last, if one has."""
         inner = [task.state for past in self.history() for task in past.tasks if task.state]
         history = self.history(inner[0]) if inner else ()
-        steps = [past.config for past in history if past.metadata["source"] == "loop"]
-        return self.run(move, None, steps[move.pick % len(steps)] if steps else THREAD)
+        steps = [past for past in history if past.metadata["source"] == "loop"]
+        return steps[move.pick % len(steps)] if steps else None
+
+    def _replay_inside(self, move):
+        past = self.past_inside(move)
+        return self.run(move, None, past.config if past else THREAD)
+
+    def innermost(self):
+        """The snapshot of the deepest graph that is under way."""
+        state = self.state()
+        while inner := [t.state for t in state.tasks if t.state and t.state.next]:
+            state = inner[0]
+        return state
+
+    def _edit_inside(self, move):
+        state = self.innermost()
+        if not state.config["configurable"]["checkpoint_ns"]:
+            return self._resume(move)
+        return self._edit(replace(move, as_node=state.next[0]), state.config)
 
     def histories(self, config=THREAD):
         """Of a namespace and those below it, with each parent as its place in the list."""

@@ -1,10 +1,12 @@
 import asyncio
 import base64
 import operator
+import re
 import subprocess
 import sys
 import threading
 import typing
+from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from importlib import import_module
@@ -12,8 +14,6 @@ from typing import Annotated, Literal
 
 import pydantic
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from langchain_core.runnables import RunnableLambda
 from langchain_core.runnables.graph import CurveStyle, NodeStyles
 from typing_extensions import TypedDict
@@ -22,6 +22,7 @@ from stepwell.graph import END, START, StateGraph
 
 from .blueprints import Features, all_steps, blueprint
 from .building import Program, library
+from .seeds import seeded
 
 LIBRARIES = ("langgraph", "stepwell")
 
@@ -80,16 +81,35 @@ def test_mermaid_is_langgraphs(xray, options):
     assert [node["id"] for node in ours.to_json()["nodes"]] == list(theirs.nodes)
 
 
-@settings(max_examples=100, derandomize=True, deadline=None)
-@given(rng=st.randoms(use_true_random=True))
+@seeded(100)
 def test_random_graphs_are_drawn_as_langgraph_draws_them(rng):
     plan = blueprint(rng, Features(breakpoints=True, depth=2, savers=(None, True)))
     for step in all_steps(plan):
         step.defer = False  # LangGraph would add edges that the graph does not have.
         step.edges = [] if step.choices else step.edges  # It fails on two edges between two nodes.
-    plan.joins = []
+    for graph in filter(None, [plan, *(step.child for step in all_steps(plan))]):
+        graph.joins = []  # Beside a labelled edge to the same node, it would drop the label.
     theirs, ours = (Program(lib, plan).graph.get_graph(xray=True) for lib in LIBRARIES)
-    assert ours.draw_mermaid() == theirs.draw_mermaid()
+    assert (list(ours.nodes), ours.to_json()["edges"]) == (
+        list(theirs.nodes),
+        theirs.to_json()["edges"],
+    )
+    drawn, expected = ours.draw_mermaid(), theirs.draw_mermaid()
+    assert nodes_and_edges_in(drawn) == (len(ours.nodes), len(ours.edges))
+    if nodes_and_edges_in(expected) == nodes_and_edges_in(drawn):
+        assert drawn == expected
+    else:  # LangGraph leaves out parts of a box that has no edge between two nodes of its own.
+        assert Counter(expected.splitlines()) < Counter(drawn.splitlines())
+
+
+def nodes_and_edges_in(text):
+    return tuple(len(re.findall(line, text, re.M)) for line in (r"^\t[\w\\]+\(", r"^\t.*;$"))
+
+
+def test_a_nested_subgraph_of_one_node_gets_its_box_and_label():
+    graph = chain({"outer": chain({"inner": chain({"only": idle})})})
+    box = "\tsubgraph outer\n\tsubgraph inner\n\touter\\3ainner\\3aonly(only)\n\tend\n\tend\n"
+    assert box in graph.get_graph(xray=True).draw_mermaid()
 
 
 @pytest.mark.parametrize("xray", [False, True])

@@ -5,8 +5,7 @@ from contextlib import aclosing, closing, suppress
 from itertools import islice
 
 import pytest
-from hypothesis import HealthCheck, given, note, settings
-from hypothesis import strategies as st
+from hypothesis import note
 
 from stepwell.checkpoint.memory import InMemorySaver
 from stepwell.types import Command
@@ -14,6 +13,7 @@ from stepwell.types import Command
 from .blueprints import Features, all_steps, blueprint, chance, workflow
 from .building import Boom, Program
 from .scripts import MODES, plain
+from .seeds import seeded
 
 INPUT = {"log": ["in"]}
 
@@ -71,13 +71,7 @@ def check(rng, make, saver, thread_id):
 
 
 @pytest.mark.parametrize("make", [blueprint, workflow])
-@settings(
-    max_examples=25,
-    derandomize=True,
-    deadline=None,
-    suppress_health_check=[HealthCheck.function_scoped_fixture],
-)
-@given(rng=st.randoms(use_true_random=True))
+@seeded(25)
 def test_the_history_is_the_same_and_no_finished_task_runs_twice(rng, make, saver, thread):
     thread_id = thread["configurable"]["thread_id"]
     saver.delete_thread(thread_id)
