@@ -36,9 +36,9 @@ class Thread:
         self.commit(pack_checkpoint(checkpoint, on or parent, results), tick)
         return checkpoint
 
-    def note(self, checkpoint, records=(), answers=()):
+    def note(self, checkpoint, records=(), answers=(), marks=()):
         tick = next(self.ticks)
-        self.commit(pack_note(checkpoint, tick, records, answers), tick)
+        self.commit(pack_note(checkpoint, tick, records, answers, marks), tick)
 
     def commit(self, row, tick):
         self.rows.append(row)

@@ -4,7 +4,15 @@ import pytest
 
 from stepwell._codec import Codec
 from stepwell._storage import history, pruning
-from stepwell._storage.records import CUTS, PARENTS, Answer, PendingTask, Question, TaskRecord
+from stepwell._storage.records import (
+    CUTS,
+    Answer,
+    Mark,
+    PendingTask,
+    Question,
+    TaskRecord,
+    derive_task_id,
+)
 
 DOC = random.Random(0).randbytes(50_000)
 
@@ -59,9 +67,10 @@ def test_a_subgraph_stays_when_its_task_was_carried_over_an_edit(thread):
     assert left.load(child).values == state(1)
 
 
-def test_a_subgraph_called_from_a_task_follows_its_enclosing_checkpoint(thread):
-    root = thread.add(state(0))
-    child = thread.add({PARENTS: Codec().encode({"": root.id}, "parents")}, ns="call:some-id")
+def test_a_subgraph_called_from_a_tool_follows_its_enclosing_checkpoint(thread):
+    root = thread.add(state(0), tasks=[PendingTask("tools")])
+    thread.note(root, marks=[Mark("0/=call#0/s0", "subgraph", "", b"", "", True)])
+    child = thread.add(state(0), ns=f"tools:{derive_task_id(root.task_id(0) + '/=call#0', 0)}")
     assert kept(thread.pruned()) == addresses(root, child)
     later = thread.add(state(1), root)
     assert kept(thread.pruned()) == addresses(later)

@@ -96,11 +96,12 @@ def test_a_thread_released_without_rows_leaves_no_trace(backend):
     assert (rows, lease.summary) == ([], None)
 
 
-def test_recoveries_are_counted_until_a_run_ends(backend):
+def test_recoveries_that_never_let_go_are_counted_until_a_run_ends(backend):
     write(backend, "t", summary=BUSY)
-    for count, summary in ((1, BUSY), (2, IDLE), (1, IDLE)):
-        lease = backend.perform(Claim("t", recovering=True)).lease
-        assert lease.recoveries == count
+    for count, summary in ((1, BUSY), (2, None), (3, IDLE), (1, IDLE)):
+        backend.perform(Claim("t", recovering=True))
+        lease = backend.perform(Claim("t", force=True, recovering=True)).lease
+        assert lease.failed_recoveries == count
         backend.perform(Commit(lease, [], 9, summary, release=True))
 
 

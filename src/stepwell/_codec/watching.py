@@ -157,7 +157,7 @@ class Watch:
                 shown += (*inner, *_GAP)
             elif kind in registered:
                 raise Unwatchable
-            elif (is_holder := _inspector(kind)(value)) is None:
+            elif (is_holder := _inspector(kind)(value)) is None:  # type: ignore[arg-type]
                 self.bulky.append((_has_bytes, value, _snapshot(value)))
             elif is_holder:
                 holders.append(value)

@@ -48,6 +48,8 @@ class AsyncDriver(Driver):
         self._mail: deque[Callable[[], object]] = deque()
         self._mail_is_due = False
         self._next_breath = 0.0
+        self.awaiting_threads: set[object] = set()
+        """The asyncio tasks whose node is running on a thread."""
 
     def post(self, callback: Callable[[], object]) -> None:
         """Like `call_soon_threadsafe`, but callbacks that come together wake the loop once."""
@@ -69,14 +71,18 @@ class AsyncDriver(Driver):
             return await _within(context, context.run(action.afunc, *args, **keywords))
         if action.never_blocks:
             return context.run(action.blocking(), *args, **keywords)
-        return await self._in_thread(partial(context.run, action.blocking(), *args, **keywords))
+        work = partial(context.run, action.blocking(), *args, **keywords)
+        self.awaiting_threads.add(task := asyncio.current_task())
+        try:
+            return await self._in_thread(work, self.loop.create_future())
+        finally:
+            self.awaiting_threads.discard(task)
 
-    async def offload(self, function: Callable[..., T], *args: Any) -> T:
-        return await self._in_thread(partial(copy_context().run, function, *args))
+    async def offload(self, function: Callable[..., T], *args: Any, steadfast: bool = False) -> T:
+        done = _Steadfast(loop=self.loop) if steadfast else self.loop.create_future()
+        return await self._in_thread(partial(copy_context().run, function, *args), done)
 
-    async def _in_thread(self, function: Callable[[], T]) -> T:
-        done: asyncio.Future[Any] = self.loop.create_future()
-
+    async def _in_thread(self, function: Callable[[], T], done: asyncio.Future[Any]) -> T:
         def work() -> None:
             try:
                 ending = (None if done.cancelled() else function(), None)
@@ -149,9 +155,12 @@ class AsyncDriver(Driver):
     def caller(self) -> object:
         return asyncio.current_task()
 
+    def is_cancel(self, error: BaseException) -> bool:
+        return isinstance(error, asyncio.CancelledError)
+
     def is_stray_cancel(self, error: BaseException) -> bool:
         task = asyncio.current_task()
-        return isinstance(error, asyncio.CancelledError) and not (task and task.cancelling())
+        return self.is_cancel(error) and not (task and task.cancelling())
 
 
 def _resolve(future: asyncio.Future[Any], result: Any = None) -> None:
@@ -197,6 +206,7 @@ class _TaskCrew(Crew[T]):
         self._waiter: asyncio.Future[None] | None = None
         self._thread = threading.get_ident()
         self._stopped = False
+        self._uncancelled: list[asyncio.Task[None]] = []
         self._tasks = [driver.loop.create_task(self._work()) for _ in items[:limit]]
 
     async def _work(self) -> None:
@@ -229,13 +239,18 @@ class _TaskCrew(Crew[T]):
             if timer:
                 timer.cancel()
 
-    def cancel(self) -> None:
+    def cancel(self, *, spare_threads: bool = False) -> None:
         if not self._stopped:
-            self._stopped = True
+            self._stopped, self._uncancelled = True, self._tasks.copy()
             self._items.clear()
             for task in self._tasks:
-                if task.cancel():
-                    task.add_done_callback(lambda _: self.wake())
+                task.add_done_callback(lambda _: self.wake())
+        tasks, self._uncancelled = self._uncancelled, []
+        for task in tasks:
+            if spare_threads and task in self._driver.awaiting_threads:
+                self._uncancelled.append(task)
+            else:
+                task.cancel()
 
     def is_over(self) -> bool:
         while self._tasks and self._tasks[-1].done():

@@ -6,9 +6,9 @@ calls and questions. One that is not starts from nothing.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from time import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from stepwell._engine import routing
 from stepwell._engine.outcome import restore_outcome
@@ -26,6 +26,7 @@ from stepwell._storage.records import (
     WAITING,
     Answer,
     Checkpoint,
+    Mark,
     PendingTask,
     Source,
     TaskRecord,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from stepwell._engine.run import Run
 
 Cuts = Sequence[Sequence[str]]
+Keyed = TypeVar("Keyed", TaskRecord, Mark)
 
 
 def restore(recorder: Recorder, checkpoint: Checkpoint | None) -> None:
@@ -205,16 +207,21 @@ def successor(
     recorder.staged.append(pack_checkpoint(new, old, results))
     moves = {str(origin): str(at) for at, (_, origin) in enumerate(places) if origin is not None}
     if old and moves:
-        records = []
-        for key, record in old.records.items():
-            index, slash, call = key.partition("/")
-            if index in moves:
-                records.append(record._replace(key=moves[index] + slash + call))
-        recorder.staged += recorder.note(new, records, list(old.answers.values()))
+        records, marks = _moved(old.records, moves), _moved(old.marks, moves)
+        recorder.staged += recorder.note(new, records, list(old.answers.values()), marks)
         # Each question is answered on one branch, so those that move are closed where they were.
         moved = [Answer(question.id, "given") for question in open_questions(new)]
         recorder.staged += recorder.note(old, (), () if old.ns else moved)
     return new
+
+
+def _moved(by_key: Mapping[str, Keyed], moves: Mapping[str, str]) -> list[Keyed]:
+    found = []
+    for key, item in by_key.items():
+        index, slash, rest = key.partition("/")
+        if index in moves:
+            found.append(item._replace(key=moves[index] + slash + rest))
+    return found
 
 
 def branch_off(

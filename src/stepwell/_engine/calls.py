@@ -17,14 +17,22 @@ from stepwell._engine import chunks, inherited, policies
 from stepwell._engine.actions import Action
 from stepwell._engine.driver import DEFAULT_THREADS, Driver
 from stepwell._engine.futures import Started, ThreadCall
+from stepwell._engine.ledger import position_of
 from stepwell._engine.observer import around
 from stepwell._engine.outcome import describe
 from stepwell._engine.scope import Scope
+from stepwell._engine.signals import ending_of, one_pause
 from stepwell._engine.threads import Lane
 from stepwell._engine.transactions import in_transaction
 from stepwell._storage.records import RETURN, TaskRecord
 from stepwell._values import MISSING, CachePolicy, RetryPolicy, TimeoutPolicy
-from stepwell.errors import GraphBubbleUp, GraphChangedError, GraphInterrupt, is_invalid_resume
+from stepwell.errors import (
+    GraphBubbleUp,
+    GraphChangedError,
+    GraphInterrupt,
+    ThreadConflictError,
+    is_invalid_resume,
+)
 
 _first_call = threading.Lock()
 
@@ -81,18 +89,18 @@ class Calls:
             end for end in (error, *(e for _, e in endings)) if isinstance(end, GraphInterrupt)
         ]
         if pauses:
-            asked = {question.id: question for pause in pauses for question in pause.args[0]}
-            raise GraphInterrupt(tuple(asked.values()))
+            raise one_pause(pauses)
         for call, ending in endings:
             if ending and not call.is_noticed:
                 raise ending
 
 
-def _scope_of(call: Call, scope: Scope) -> Scope:
+def _scope_of(call: Call, scope: Scope, args: Sequence[Any], kwargs: dict[str, Any]) -> Scope:
+    _check_not_over(scope)
     if scope.in_transaction:
         raise RuntimeError(f"Transactional task {scope.name!r} cannot call another task.")
     if call.key is None:
-        key = str(scope.count("call"))
+        key = str(position_of(scope, "call", call.name, args, kwargs))
     else:
         key = "=" + call.key.replace("/", "%2F")
         key += f"#{scope.count(key)}"
@@ -104,16 +112,22 @@ def _scope_of(call: Call, scope: Scope) -> Scope:
     return inner
 
 
+def _check_not_over(scope: Scope) -> None:
+    """A thread cannot be stopped, so a blocking function may outlive a run that was cancelled."""
+    if scope.run.has_ended:
+        raise ThreadConflictError(f"The run that {scope.name!r} was part of has ended.")
+
+
 async def call_as_task(scope: Scope, call: Call, args: Sequence[Any], driver: Driver) -> Any:
     """Make a quiet call in place. Its result is about to be saved as its node's, so is not here."""
-    inner = _scope_of(call, scope)
+    inner = _scope_of(call, scope, args, {})
     result = _recall(inner)
     return await _perform(inner, call, args, {}, driver) if result is MISSING else result
 
 
 def start_call(scope: Scope, call: Call, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """Gives a future: call `.result()` on it in a sync function, or await it in an async one."""
-    run, inner = scope.run, _scope_of(call, scope)
+    run, inner = scope.run, _scope_of(call, scope, args, kwargs)
     if scope.calls is None:
         with _first_call:
             in_turn = call.quiet and inherited.has_untaken(scope)
@@ -200,11 +214,11 @@ async def _perform(
         return await in_transaction(scope, action, args, kwargs, driver)
     keywords = action.arguments(scope, len(args)) | kwargs if action.injected else kwargs
     try:
-        result = await driver.call(action, scope.enter(), args, keywords)
+        result = await driver.call(action, scope.enter(driver), args, keywords)
     except BaseException as error:
-        if scope.calls:
-            await scope.calls.end(driver, error)
-        raise
+        if (ending := await ending_of(scope, driver, error)) is error:
+            raise
+        raise ending from None
     if scope.calls:
         await scope.calls.end(driver, None)
     return result
@@ -218,7 +232,7 @@ def _recall(scope: Scope) -> Any:
             return MISSING
         _check_name(scope, record.name)
         return run.recorder.codec.decode(record.writes[0][1])
-    if run.call_results and (found := run.call_results.get(scope.key)):
+    if run.unsaved_calls and (found := run.unsaved_calls.results.get(scope.key)):
         _check_name(scope, found[0])
         return found[1]
     return MISSING
@@ -236,9 +250,10 @@ def _check_name(scope: Scope, saved: str) -> None:
 
 async def _remember(scope: Scope, driver: Driver, result: Any, attempts: int) -> Any:
     """Gives the result as the node would be handed it on a later run."""
+    _check_not_over(scope)
     run, recorder, checkpoint = scope.run, scope.run.recorder, scope.checkpoint
     if not (recorder and checkpoint):
-        vars(run).setdefault("call_results", {})[scope.key] = (scope.name, result)
+        run.calls_of_step().results[scope.key] = (scope.name, result)
         return result
     record = checkpoint.records.get(scope.key)
     if record is None or record.status != "done":  # A transaction has already saved its own.

@@ -57,8 +57,11 @@ class Crew(ABC, Generic[T]):
         """Make `wait` look again. Safe from any thread."""
 
     @abstractmethod
-    def cancel(self) -> None:
-        """End the jobs as soon as can be. Some may still give results."""
+    def cancel(self, *, spare_threads: bool = False) -> None:
+        """End the jobs as soon as can be. Some may still give results.
+
+        A thread cannot be stopped. With `spare_threads`, a job that waits for one goes on waiting.
+        """
 
     @abstractmethod
     def is_over(self) -> bool:
@@ -80,8 +83,8 @@ class Driver(ABC):
     ) -> Any: ...
 
     @abstractmethod
-    async def offload(self, function: Callable[..., T], *args: Any) -> T:
-        """Call a function that blocks."""
+    async def offload(self, function: Callable[..., T], *args: Any, steadfast: bool = False) -> T:
+        """Call a function that blocks. If `steadfast`, a cancellation waits until it has ended."""
 
     @abstractmethod
     async def storage(self, backend: Backend, request: Claim | Commit, settle: Settle) -> None:
@@ -102,6 +105,9 @@ class Driver(ABC):
     @abstractmethod
     def caller(self) -> object:
         """Stands for whoever is calling: the thread, or the asyncio task."""
+
+    def is_cancel(self, error: BaseException) -> bool:
+        return False
 
     def is_stray_cancel(self, error: BaseException) -> bool:
         """Whether `error` is a `CancelledError` although nobody has cancelled this task."""
@@ -160,7 +166,7 @@ class BlockingDriver(Driver):
     ) -> Any:
         return context.run(action.func or action.blocking(), *args, **keywords)
 
-    async def offload(self, function: Callable[..., T], *args: Any) -> T:
+    async def offload(self, function: Callable[..., T], *args: Any, steadfast: bool = False) -> T:
         return function(*args)
 
     async def storage(self, backend: Backend, request: Claim | Commit, settle: Settle) -> None:
@@ -225,7 +231,7 @@ class _ThreadCrew(Crew[T]):
             self._quick_waits = self._quick_waits + 1 if was_quick and ready() else 0
         self._waiting = False
 
-    def cancel(self) -> None:
+    def cancel(self, *, spare_threads: bool = False) -> None:
         self._stopped = True
 
     def is_over(self) -> bool:

@@ -37,6 +37,7 @@ class RecentHeads:
 
     def keep(self, backend: Backend, thread_id: str, token: int, head: Checkpoint) -> None:
         size = _BYTES_PER_HEAD + sum(map(len, head.values.values()))
+        size += 256 * len(head.marks)
         for record in head.records.values():
             size += 256 + sum(len(data) for _, data in record.writes)
         for task in head.tasks:

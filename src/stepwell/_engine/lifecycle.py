@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from stepwell._engine.entering import take_input
+from stepwell._engine.ledger import position_of
 from stepwell._engine.loop import run_steps
 from stepwell._engine.observer import around, observers_for
 from stepwell._engine.questions import open_questions
@@ -17,6 +18,8 @@ from stepwell.errors import GraphBubbleUp, InvalidUpdateError, ParentCommand
 
 async def run_graph(run: Run, input: Any) -> Any:
     """Gives the graph's output. If it paused, `run.interrupts` holds the questions."""
+    if (parent := run.parent) and not run.ns:
+        run.take_place(parent, position_of(parent, "subgraph", run.plan.likeness, (input,)))
     if observers := observers_for(run):
         run.observers = observers
         run.is_traced = any(observer.wraps for observer in observers)

@@ -106,7 +106,7 @@ async def _run_together(run: Run) -> list[Outcome]:
             outcomes += new
             if any(outcome.status == "failed" or _is_for_parent(outcome) for outcome in new):
                 is_failing = True
-                crew.cancel()
+                crew.cancel(spare_threads=True)
             if is_failing and crew.is_over():
                 outcomes += crew.take()
                 break
@@ -195,8 +195,10 @@ async def advance(run: Run, outcomes: Sequence[Outcome]) -> None:
             outcome.pending.node.name in run.after for outcome in outcomes
         )
     ended = chunks.ended(run, outcomes) if run.modes else ()
-    if run.finished or run.call_results:
-        run.finished, run.call_results = {}, {}
+    if run.finished:
+        run.finished = {}
+    if run.unsaved_calls:
+        del run.unsaved_calls
     run.tasks = tasks
     if recorder is None:
         run.step += 1

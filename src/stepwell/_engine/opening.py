@@ -34,6 +34,8 @@ async def open_thread(run: Run, input: Any) -> None:
     session = run.session = Session(run.saver, configurable, run.driver)
     recorder = run.recorder = Recorder(run, session)
     session.pump, session.metadata = run.pump, run.metadata or None
+    if tries:
+        run.status_if_stopped = "busy"  # Nobody else waits for it, so the next recovery must.
     head = start = await session.claim(run.caller, recovering=tries > 0)
     if tries:
         await _check_recovery(recorder, head, tries)
@@ -74,7 +76,7 @@ async def _check_recovery(recorder: Recorder, head: Checkpoint | None, tries: in
         raise NothingToRecover
     if summary.status != "busy" and not questions.expire(head):
         raise NothingToRecover
-    if session.lease.recoveries > tries:
+    if session.lease.failed_recoveries >= tries:
         error = RuntimeError(f"The thread's process died in each of {tries} recoveries")
         recorder.run.is_opening, recorder.is_closed = False, True
         await session.give_up(
@@ -121,6 +123,7 @@ async def open_subgraph(run: Run, input: Any) -> None:
     assert session and parent and parent.run.recorder
     if parent.in_transaction:
         raise RuntimeError(f"Transactional task {parent.name!r} cannot call a graph that saves.")
+    _hold_marks(parent.run.recorder)
     recorder = run.recorder = Recorder(run, session)
     found, is_newest = None, True
     if run.graph.checkpointer is True:
@@ -141,6 +144,12 @@ async def open_subgraph(run: Run, input: Any) -> None:
     if found and is_newest:
         _abandon_step(recorder, found)
     await take_input(run, input)
+
+
+def _hold_marks(recorder: Recorder) -> None:
+    """A subgraph is found again by its mark, which must therefore be saved no later than it."""
+    if recorder.unsaved_marks and (checkpoint := recorder.run.checkpoint):
+        recorder.session.hold(recorder.note(checkpoint, ()))
 
 
 async def _kept_state(recorder: Recorder) -> tuple[Checkpoint | None, bool]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from stepwell._engine.actions import Action
-from stepwell._storage.records import PendingTask
+from stepwell._storage.records import PendingTask, digest
 from stepwell._values import (
     MISSING,
     ROOT,
@@ -185,6 +186,11 @@ class Plan:
         self.by_any_name = {old: node for node in self.nodes.values() for old in node.aliases}
         self.by_any_name.update(self.nodes)
         self._codecs: dict[Limits, Codec] = {}
+
+    @cached_property
+    def likeness(self) -> str:
+        """Tells this graph from others that one task calls, since few are given a name."""
+        return digest("|".join(sorted(self.nodes)))[:8]
 
     def codec(self, limits: Limits) -> Codec:
         if limits not in self._codecs:

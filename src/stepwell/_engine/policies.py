@@ -31,7 +31,7 @@ def as_failure(scope: Scope, error: BaseException) -> Exception:
 
 def may_recover(run: Run, error: BaseException) -> bool:
     """Whether a retry or an error handler may deal with `error`."""
-    if isinstance(error, GraphBubbleUp) or is_invalid_resume(error):
+    if isinstance(error, GraphBubbleUp) or is_invalid_resume(error) or run.has_ended:
         return False
     return run.session is None or run.session.failure is None
 
@@ -43,6 +43,8 @@ async def retrying(
     attempt: Callable[[int], Awaitable[T]],
 ) -> T:
     number = 1
+    if policies:
+        scope.may_be_retried = True
     while True:
         try:
             return await attempt(number)

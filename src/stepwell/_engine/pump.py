@@ -7,7 +7,9 @@ import threading
 import types
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from contextvars import ContextVar
 from typing import Any
+from weakref import ref
 
 from stepwell._engine.driver import BLOCKING, Driver, async_driver, finish
 from stepwell._engine.lifecycle import run_graph
@@ -16,6 +18,11 @@ from stepwell._engine.outcome import trim_traceback
 from stepwell._engine.run import Run
 from stepwell._engine.sinks import READY, Sink
 from stepwell._engine.threads import spawn
+
+_HEIRS_WAIT_SECONDS = 1.0
+
+_reading: ContextVar[tuple[ref[Pump], ...]] = ContextVar("stepwell_reading", default=())
+"""The streams that this context, or one that it was copied from, has read."""
 
 _collector = threading.local()
 gc.callbacks.append(lambda phase, _: setattr(_collector, "is_running", phase == "start"))
@@ -70,12 +77,17 @@ class Pump:
             self._carries_on = False
             self._start(self._driver, self._sink)
         if self._work:
-            self._reader = self._driver.caller()
+            self._note_reader()
             await self._advance()
         elif self._error and not self._sink.chunks:
             error, self._error = self._error, None
             raise trim_traceback(error)
         return bool(self._work or self._error or self._sink.chunks)
+
+    def _note_reader(self) -> None:
+        self._reader = self._driver.caller()
+        if (me := ref(self)) not in (reading := _reading.get()):
+            _reading.set((*(other for other in reading if other()), me))
 
     async def _settle(self) -> None:
         while self._is_running:
@@ -86,17 +98,25 @@ class Pump:
         while self._work:
             await self._advance(Halted())
 
-    async def step_aside(self, driver: Driver, *, carry_on: bool) -> bool:
-        """If the caller is the reader, end the step under way and give the thread up."""
-        if self._is_running or not self._work or self._reader != self._driver_of(driver).caller():
+    async def step_aside(self, driver: Driver, waited: float, *, carry_on: bool) -> bool:
+        """If the reader waits for the caller, end the step under way and give the thread up."""
+        if self._is_running or not self._work or not self._is_reader(driver, waited, carry_on):
             return False
         self._run.halt, self._carries_on = True, carry_on
         while self._work:
             await self._advance()
         return True
 
-    def _driver_of(self, caller: Driver) -> Driver:
-        return self._driver if caller.is_async else caller
+    def _is_reader(self, driver: Driver, waited: float, is_harmless: bool) -> bool:
+        """A server's pool thread may serve another request between two chunks, in a new context.
+        And a task that the reader has started shares its context, but may or may not be awaited.
+        """
+        is_heir = ref(self) in _reading.get()
+        if self._reader == (self._driver if driver.is_async else driver).caller():
+            is_pooled = threading.current_thread() is not threading.main_thread()
+            return is_heir or is_harmless or driver.is_async or not is_pooled
+        is_on_its_loop = driver.is_async and driver is self._driver
+        return is_heir and is_on_its_loop and (is_harmless or waited > _HEIRS_WAIT_SECONDS)
 
     def read(self) -> Iterator[Any]:
         chunks = self._start(BLOCKING, None)

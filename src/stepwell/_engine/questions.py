@@ -12,6 +12,7 @@ from time import time
 from typing import TYPE_CHECKING, Any
 
 from stepwell._engine import inherited
+from stepwell._engine.ledger import position_of
 from stepwell._engine.scope import Scope, require_scope
 from stepwell._storage.records import Answer, Checkpoint, Question, digest
 from stepwell._values import Interrupt, Seconds, in_seconds
@@ -64,7 +65,7 @@ def sleep(seconds: Seconds) -> None:
 
 
 def _look_up(scope: Scope, asked: Any = None) -> tuple[str, Answer | None]:
-    question_id = digest(f"{scope.task_id}/{scope.count('question')}")
+    question_id = digest(f"{scope.task_id}/{position_of(scope, 'question', '', (asked,))}")
     question_id = inherited.take(scope, "question", question_id, asked)
     session = scope.run.session
     answer = session.answers.get(question_id) if session else None

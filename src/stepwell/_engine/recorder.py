@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from time import time
 from typing import TYPE_CHECKING
@@ -21,6 +23,7 @@ from stepwell._storage.records import (
     WAITING,
     Answer,
     Checkpoint,
+    Mark,
     PendingTask,
     Question,
     Source,
@@ -48,6 +51,8 @@ class Recorder:
         """The state as the step began, with the bookkeeping entries."""
         self.staged: list[Row] = []
         """Rows for the next `commit`. Only the run's own coroutine touches them."""
+        self.unsaved_marks: deque[Mark] = deque()
+        """For the next note. If the step ends before there is one, they are not needed."""
         self._at_exit = run.durability == "exit"
 
     def accept(self, values: Values, writes: Writes, *, is_unseen: bool = False) -> None:
@@ -105,6 +110,8 @@ class Recorder:
         )
         run.step += 1
         self.is_fresh = True
+        if self.unsaved_marks:
+            self.unsaved_marks.clear()
         if self._at_exit:
             return
         if borrowing:
@@ -114,20 +121,35 @@ class Recorder:
     def stage(
         self, checkpoint: Checkpoint, on: Checkpoint | None, results: Sequence[TaskRecord] = ()
     ) -> None:
-        self.staged.append(pack_checkpoint(checkpoint, on, results))
-        self.saved = checkpoint
+        try:
+            self.staged.append(pack_checkpoint(checkpoint, on, results))
+            self.saved = checkpoint
+        except BaseException as error:
+            self.session.cut_short(error)
+            raise
 
     def note(
-        self, checkpoint: Checkpoint, records: Sequence[TaskRecord], answers: Sequence[Answer] = ()
+        self,
+        checkpoint: Checkpoint,
+        records: Sequence[TaskRecord],
+        answers: Sequence[Answer] = (),
+        marks: Sequence[Mark] = (),
     ) -> list[Row]:
         """Add to what is known of a checkpoint's tasks. Gives the rows that say so."""
         for record in records:
             checkpoint.records[record.key] = record
         for answer in answers:
             checkpoint.answers[answer.question_id] = answer
-        if checkpoint.chain is None or not (records or answers):
+        for mark in marks:
+            checkpoint.marks[mark.key] = mark
+        if self.unsaved_marks and checkpoint is self.run.checkpoint:
+            marks = [*marks]
+            with suppress(IndexError):  # Other threads take them too.
+                while self.unsaved_marks:
+                    marks.append(self.unsaved_marks.popleft())
+        if checkpoint.chain is None or not (records or answers or marks):
             return []
-        return [pack_note(checkpoint, self.session.tick(), records, answers)]
+        return [pack_note(checkpoint, self.session.tick(), records, answers, marks)]
 
     def summary(
         self, status: Status, questions: Sequence[Question] = (), error: str | None = None
@@ -146,23 +168,29 @@ class Recorder:
         return Summary(status, run.graph.name, names, questions, error, wake_at)
 
     async def commit(self, summary: Summary | None) -> None:
-        rows, self.staged = self.staged, []
-        await self.save(self.run.driver, rows, summary)
+        await self.save(self.run.driver, self.staged, summary)
 
     async def save(
-        self, driver: Driver, rows: Sequence[Row], summary: Summary | None, release: bool = False
+        self, driver: Driver, rows: list[Row], summary: Summary | None, release: bool = False
     ) -> None:
         run, session = self.run, self.session
-        if run.durability == "sync" or release:
-            if run.is_traced:
-                commit = partial(session.commit, driver, rows, summary, release)
-                await around(run.observers, "around_commit", run, commit)
+        try:
+            if rows is self.staged:
+                self.staged = []
+            if run.durability == "sync" or release:
+                if run.is_traced:
+                    commit = partial(session.commit, driver, rows, summary, release)
+                    await around(run.observers, "around_commit", run, commit)
+                else:
+                    await session.commit(driver, rows, summary, release)
+            elif self._at_exit:
+                session.hold(rows)
             else:
-                await session.commit(driver, rows, summary, release)
-        elif self._at_exit:
-            session.hold(rows)
-        else:
-            await session.commit_soon(driver, rows, summary)
+                await session.commit_soon(driver, rows, summary)
+        except BaseException as error:
+            if not driver.is_cancel(error):  # A commit outlasts the task that awaited it.
+                session.cut_short(error)
+            raise
 
     async def close(self, summary: Summary | None) -> None:
         """The run's last commit. A root run gives up its lease with it."""
@@ -170,12 +198,12 @@ class Recorder:
         self.is_closed, self.last_summary = True, summary
         if checkpoint and checkpoint.chain is None and not self._leaves_no_trace(checkpoint):
             self.stage(checkpoint, self.saved)
-            known = list(checkpoint.records.values()), list(checkpoint.answers.values())
-            self.staged += self.note(checkpoint, *known)
-        lease, rows, self.staged = session.lease, self.staged, []
-        release = run.parent is None
-        if rows or release:
-            await self.save(run.driver, rows, summary, release)
+            self.unsaved_marks.clear()
+            known = checkpoint.records, checkpoint.answers, checkpoint.marks
+            self.staged += self.note(checkpoint, *(list(each.values()) for each in known))  # type: ignore[arg-type]
+        lease, release = session.lease, run.parent is None
+        if self.staged or release:
+            await self.save(run.driver, self.staged, summary, release)
         if release and lease and checkpoint and not checkpoint.ns:
             recent_heads.keep(session.backend, session.thread_id, lease.token, checkpoint)
 

@@ -90,6 +90,7 @@ async def recover_thread(
 
 def check_threads(graph: Graph, saver: Any) -> Iterator[ThreadProblem]:
     unfinished = ThreadFilter(["busy", "crashed", "interrupted", "sleeping", "error"], graph.name)
+    saver.backend.check_imported()
     for thread in saver.backend.threads(unfinished):
         try:
             _check(graph, saver, thread.thread_id, "")

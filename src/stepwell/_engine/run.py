@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from stepwell._engine.session import Session
     from stepwell._engine.sinks import Sink
     from stepwell._storage.backend import Status
-    from stepwell._storage.records import Checkpoint
+    from stepwell._storage.records import Checkpoint, Mark
 
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
 _FOLLOW_CALLBACKS = frozenset(("messages", "tools"))
@@ -48,6 +48,13 @@ class Options(NamedTuple):
     """Stop at a breakpoint on the very first step, which a resume would pass."""
     on_claim: Callable[[Run, Checkpoint | None, Any], Awaitable[Any]] | None = None
     """Given the thread's head and the input once the thread is owned. Gives the input to use."""
+
+
+class UnsavedCalls(NamedTuple):
+    """With no saver, what is kept of a step's calls so that a retry does not repeat them."""
+
+    marks: dict[str, Mark]
+    results: dict[str, tuple[str, Any]]
 
 
 class Run:
@@ -86,8 +93,7 @@ class Run:
     interrupts: Sequence[Interrupt[Any]] = ()
     held_chunk: Any = None
     """The input's checkpoint chunk, until the commit that holds it."""
-    call_results: dict[str, tuple[str, Any]] | None = None
-    """With no saver, what this step's calls returned, so that a retry does not repeat them."""
+    unsaved_calls: UnsavedCalls | None = None
     halt = False
     """Set from outside to stop this run at its next step."""
     halts_subgraphs = False
@@ -160,12 +166,14 @@ class Run:
         self.session, self.saver = outer.session, outer.saver
         self.durability = self.options.durability or outer.durability
         self.parents = {**outer.parents, outer.ns: parent.checkpoint_id}
-        position = parent.count("subgraph")
+        return inherited
+
+    def take_place(self, parent: Scope, position: int) -> None:
+        """Name this subgraph's namespace after its position among those that `parent` calls."""
         own = f"{parent.ns}|{position}" if position else parent.ns
         self.ns = self.call_ns = take(parent, "subgraph", own)
         if self.graph.checkpointer is True:
             self.ns = without_task_ids(self.ns)
-        return inherited
 
     def _inherit(self, outer: Run) -> None:
         self.store = self.store if outer.store is None else outer.store
@@ -216,6 +224,10 @@ class Run:
             stem = derive_task_id(self.call_ns or os.urandom(16).hex(), 0)[:-8]
             vars(self).setdefault("_unsaved_stem", stem)
         return f"{self._unsaved_stem}{step + 1:08x}"
+
+    def calls_of_step(self) -> UnsavedCalls:
+        calls: UnsavedCalls = vars(self).setdefault("unsaved_calls", UnsavedCalls({}, {}))
+        return calls
 
     def result(self) -> Any:
         return self.output.pick(self.values) if self.has_output else None

@@ -6,10 +6,11 @@ Most nodes take only the state, so ids, config and `Runtime` are built when firs
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextvars import Context, ContextVar, copy_context
 from time import monotonic, time
 from typing import TYPE_CHECKING, Any, Final
+from weakref import ref
 
 from stepwell._engine.observer import ambient_config
 from stepwell._runtime import ExecutionInfo, Runtime, ServerInfo
@@ -19,6 +20,8 @@ from stepwell.errors import NodeError
 
 if TYPE_CHECKING:
     from stepwell._engine.calls import Calls
+    from stepwell._engine.driver import Driver
+    from stepwell._engine.ledger import Ledger
     from stepwell._engine.plan import Pending
     from stepwell._engine.run import Run
 
@@ -42,6 +45,12 @@ class Scope:
     failure: NodeError | None = None
     """For an error handler: what it handles."""
     calls: Calls | None = None
+    ledger: Ledger | None = None
+    context: Callable[[], Context | None] = staticmethod(lambda: None)
+    """Gives the context in which the task's own function runs."""
+    entered_by: object = None
+    """The thread or asyncio task that calls that function."""
+    may_be_retried = False
     pushed: Sequence[tuple[str, Any]] = ()
     """Writes made along the way, which count before those that the node returns."""
     in_transaction = False
@@ -69,6 +78,7 @@ class Scope:
         scope = Scope(self.run, self.pending, self.index, started)
         scope.step, scope.checkpoint = self.step, self.checkpoint
         scope.caller, scope.call_name, scope.path = self, name, f"{self.path}/{key}"
+        scope.may_be_retried = self.may_be_retried
         return scope
 
     def again(self, attempt: int) -> Scope:
@@ -76,7 +86,7 @@ class Scope:
         scope = Scope(self.run, self.pending, self.index, self.started)
         for name in ("step", "checkpoint", "caller", "call_name", "path", "quiet", "failure"):
             setattr(scope, name, getattr(self, name))
-        scope.attempt, scope._task_id = attempt, self._task_id
+        scope.attempt, scope._task_id, scope.may_be_retried = attempt, self._task_id, True
         return scope
 
     def for_handler(self, failure: NodeError) -> Scope:
@@ -86,16 +96,19 @@ class Scope:
         scope._task_id = derive_task_id(self.task_id + scope.path, 0)
         return scope
 
-    def enter(self) -> Context:
+    def enter(self, driver: Driver) -> Context:
         """A context for the task's code, so that variables set there stay there."""
         context = copy_context()
         context.run(_current.set, self)
+        self.context = ref(context)
+        if self.run.session:
+            self.entered_by = driver.caller()
         for observer in self.run.observers:
             context.run(observer.enter, self)
         return context
 
     def count(self, kind: str) -> int:
-        """The position of the next question, call or subgraph among those of this attempt."""
+        """How many of a kind this attempt has counted before."""
         with _counting:
             counts = self._counts = self._counts or {}
             position = counts[kind] = counts.get(kind, -1) + 1

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepwell._engine import turns
 from stepwell._engine.configs import owner_in, thread_id_in
-from stepwell._engine.driver import Driver
+from stepwell._engine.driver import BLOCKING, Driver, finish
 from stepwell._engine.heads import recent_heads
 from stepwell._storage import journal
 from stepwell._storage.backend import (
@@ -26,7 +26,7 @@ from stepwell._storage.backend import (
 )
 from stepwell._storage.records import Answer, Checkpoint
 from stepwell._values import Config
-from stepwell.errors import ThreadConflictError
+from stepwell.errors import StorageError, ThreadConflictError
 
 if TYPE_CHECKING:
     from stepwell._engine.pump import Pump
@@ -154,18 +154,30 @@ class Session:
         release: bool = False,
     ) -> None:
         if self._writing:
+            if driver.is_async:
+                commit = self.commit(BLOCKING, rows, summary, release)
+                return await driver.offload(finish, commit, steadfast=True)
             await self._catch_up(driver)
         if self.failure is None:
             request = self.request(rows, summary, release)
-            if release:
-                self.lease = None
-            await driver.storage(self.backend, request, self._committed)
+            await driver.storage(
+                self.backend, request, self._released if release else self._committed
+            )
         if self.failure is not None:
             raise self.failure
 
     def _committed(self, _result: Any, error: Exception | None) -> None:
         if error is not None and self.failure is None:
             self.failure = error
+
+    def _released(self, result: Any, error: Exception | None) -> None:
+        self.lease = None
+        self._committed(result, error)
+
+    def cut_short(self, error: BaseException) -> None:
+        """Saving was interrupted, say by Ctrl-C. Later rows might build on one that is lost."""
+        if self.failure is None:
+            self.failure = StorageError(f"Saving the thread was interrupted by {error!r}.")
 
     def hold(self, rows: Sequence[Row], summary: Summary | None = None) -> None:
         """Keep rows back for whichever commit comes next."""
@@ -177,8 +189,6 @@ class Session:
         self, driver: Driver, rows: Sequence[Row], summary: Summary | None
     ) -> None:
         """Commit in the background. Rows that come meanwhile go together in the next commit."""
-        if len(self._held) > _MOST_HELD_ROWS:
-            await self._catch_up(driver)
         if self.failure is not None:
             raise self.failure
         with self._holding:
@@ -186,6 +196,8 @@ class Session:
             if not self._writing:
                 self._writing = threading.Event()
                 self._write_held(None, None)
+        if len(self._held) > _MOST_HELD_ROWS:
+            await self._catch_up(driver)
 
     def _write_held(self, result: Any, error: Exception | None) -> None:
         self._committed(result, error)

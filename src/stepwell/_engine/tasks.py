@@ -14,6 +14,7 @@ from stepwell._engine.plan import Node, Pending, Values, Writes
 from stepwell._engine.questions import to_question
 from stepwell._engine.results import Targets, interpret, prepare, writes_of
 from stepwell._engine.scope import Scope
+from stepwell._engine.signals import ending_of
 from stepwell._engine.state import decode_payload, decode_state, detach, merge
 from stepwell._storage.records import TaskRecord
 from stepwell._values import MISSING, TimeoutPolicy
@@ -193,13 +194,14 @@ async def call_node(scope: Scope, node: Node, arg: Any) -> Any:
             result = await action.graph.run_as_node(arg, scope)
         else:
             keywords = action.arguments(scope) if action.injected else _NO_KEYWORDS
-            result = await run.driver.call(action, scope.enter(), (arg,), keywords)
+            result = await run.driver.call(action, scope.enter(run.driver), (arg,), keywords)
     except BaseException as error:
-        if scope.calls:
-            await scope.calls.end(run.driver, error)
-        if isinstance(error, ParentCommand) and getattr(error, "is_for", None) is run:
-            return replace(error.args[0], graph=None, resume=MISSING)
-        raise
+        ending = await ending_of(scope, run.driver, error)
+        if isinstance(ending, ParentCommand) and getattr(ending, "is_for", None) is run:
+            return replace(ending.args[0], graph=None, resume=MISSING)
+        if ending is error:
+            raise
+        raise ending from None
     if scope.calls:
         await scope.calls.end(run.driver, None)
     return result
@@ -237,7 +239,7 @@ async def take_up(
             choice = await around(run.observers, "around_router", scope, branch.name, state, ask)
         else:
             keywords = action.arguments(scope) if action.injected else _NO_KEYWORDS
-            choice = await run.driver.call(action, scope.enter(), (state,), keywords)
+            choice = await run.driver.call(action, scope.enter(run.driver), (state,), keywords)
         known = branch.known.get(choice) if type(choice) is str else None
         if known is None:
             chosen = routing.chosen_by(branch, choice, node.name)
@@ -250,4 +252,5 @@ async def take_up(
 
 
 async def _ask_router(scope: Scope, action: Any, state: Any) -> Any:
-    return await scope.run.driver.call(action, scope.enter(), (state,), action.arguments(scope))
+    driver = scope.run.driver
+    return await driver.call(action, scope.enter(driver), (state,), action.arguments(scope))

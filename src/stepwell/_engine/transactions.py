@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from stepwell._engine.actions import Action
-from stepwell._engine.driver import Driver
+from stepwell._engine.driver import BLOCKING, Driver
 from stepwell._engine.scope import Scope
+from stepwell._storage.database import Unreachable
 from stepwell._storage.journal import pack_note
 
 
@@ -33,7 +34,7 @@ async def in_transaction(
             with session.backend.transaction(session.request(()).lease) as transaction:
                 given = (transaction.connection, *args)
                 keywords = action.arguments(scope, len(given)) | kwargs
-                result = scope.enter().run(_call, action, given, keywords, driver)
+                result = scope.enter(BLOCKING).run(_call, action, given, keywords, driver)
                 data = recorder.codec.encode(result, f"result of {action.name}")
                 record = scope.done_record(data, scope.attempt)
                 is_committing = True
@@ -42,7 +43,7 @@ async def in_transaction(
                 )
         except Exception as error:
             # It may have committed all the same. Only the database knows, so the run must stop.
-            if is_committing:
+            if is_committing or isinstance(error, Unreachable):  # Nor is an outage its failure.
                 session.failure = session.failure or error
             raise
         checkpoint.records[record.key] = record

@@ -84,7 +84,7 @@ async def _wait(session: Session, line: list[Session], patience: float, edit: bo
     session.seen_on_arrival = session.busy or await session.look()
     while session.lease is None:
         waited = time.monotonic() - started
-        if await _displace_own_stream(session, edit):
+        if await _displace_own_stream(session, waited, edit):
             session.seen_on_arrival = None
             await session.ask()
             continue
@@ -104,7 +104,7 @@ def _holds_up(session: Session, other: Session) -> bool:
     return is_same_thread and other.driver.is_async and not session.driver.is_async
 
 
-async def _displace_own_stream(session: Session, edit: bool) -> bool:
+async def _displace_own_stream(session: Session, waited: float, edit: bool) -> bool:
     """If the owner can only go on when this very caller lets it, have it step aside."""
     owner = owners.get(session.key)
     if owner is None or owner.lease is None:
@@ -114,4 +114,4 @@ async def _displace_own_stream(session: Session, edit: bool) -> bool:
             f"An async run on this event loop owns thread {session.thread_id!r}, and waiting for "
             "it here would block the loop. Use the async form of this call."
         )
-    return bool(owner.pump and await owner.pump.step_aside(session.driver, carry_on=edit))
+    return bool(owner.pump and await owner.pump.step_aside(session.driver, waited, carry_on=edit))

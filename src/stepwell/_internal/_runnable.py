@@ -11,7 +11,7 @@ from langchain_core.runnables.config import run_in_executor
 
 from stepwell._engine.actions import Action
 from stepwell._engine.scope import current_scope, scope_in
-from stepwell._langchain.agent_routers import only_reads_state
+from stepwell._internal._agent_routers import only_reads_state
 from stepwell._runtime import Runtime
 
 

@@ -58,8 +58,8 @@ class Lease:
     """The highest tick written to the thread before this lease."""
     summary: Summary | None
     """As the last commit left it; None for a thread with no commit."""
-    recoveries: int = 0
-    """Claims with `recovering` since the thread last ended a run, this one included."""
+    failed_recoveries: int = 0
+    """Claims with `recovering` that were never released, since the thread last ended a run."""
 
 
 class Claim(NamedTuple):
@@ -256,6 +256,13 @@ class Backend(ABC):
     @abstractmethod
     def thread_page(self, where: ThreadFilter, limit: int) -> list[ThreadRecord]:
         """Threads by descending `(updated_at, thread_id)`, not telling `busy` from `crashed`."""
+
+    @abstractmethod
+    def owned_by(self, owner: str) -> list[str]:
+        """The ids of an owner's threads, with those that a run has claimed but not yet saved."""
+
+    def check_imported(self) -> None:  # noqa: B027
+        """Raise if the database has no thread but in LangGraph's tables."""
 
     def threads(self, where: ThreadFilter, first_page: int = 100) -> Iterator[ThreadRecord]:
         """Matching threads, most recently updated first. Holds no lock between items."""

@@ -16,7 +16,7 @@ from stepwell._codec import unpack
 from stepwell._storage.backend import Row
 from stepwell._storage.changes import HEADER, Patch, apply_all
 from stepwell._storage.parts import Values, unpack_answers, unpack_records, unpack_tasks
-from stepwell._storage.records import Checkpoint, Source, TaskRecord
+from stepwell._storage.records import Checkpoint, Mark, Source, TaskRecord
 from stepwell.errors import CorruptDataError
 
 Address = tuple[str, str]
@@ -118,13 +118,16 @@ class Reader:
                 bool(flags & BLANK),
                 {},
                 {},
+                {},
                 chain,
             )
             if notes := self._notes.get(address):
                 for slot in sorted(notes):
-                    records, answers = unpack(notes[slot].data)
+                    records, answers, *marks = unpack(notes[slot].data)
                     checkpoint.records.update(unpack_records(records, values))
                     checkpoint.answers.update(unpack_answers(answers))
+                    for mark in marks:
+                        checkpoint.marks[mark[0]] = Mark(*mark)
         except _MALFORMED as error:
             raise _corrupt(address, error) from error
         self._latest = values

@@ -114,7 +114,7 @@ class Committer:
         _, clock, head, notes, count, listed, tagged = lease.standing
         if afresh:
             head, notes, count = "", 0, 0
-        summary, metadata, release, ended = None, tagged, False, False
+        summary, metadata, release = None, tagged, False
         rows = []
         for commit in commits:
             for ns, at, slot, base_ns, base_id, data in commit.rows:
@@ -130,8 +130,10 @@ class Committer:
         standing = Standing(
             lease.token, clock, head, notes, count + len(rows), summary or listed, metadata
         )
+        failures = lease.failed_recoveries
         if summary is not None:
-            ended = release and summary.status != "busy"
+            if summary.status != "busy":
+                failures = 0
             if listed and not release and summary[:2] == listed[:2] and summary[5] == listed[5]:
                 summary = None
         tags = None
@@ -140,7 +142,8 @@ class Committer:
         lease.attempts += 1
         fence = (thread_id, lease.token, lease.serial, lease.attempts)
         sealed = standing.seal(self._sealer, thread_id, lease.owner)
-        return Planned(lease, standing, Append(*fence, sealed, rows, release, ended, summary, tags))
+        append = Append(*fence, sealed, rows, release, failures, summary, tags)
+        return Planned(lease, standing, append)
 
     def _store(self, appends: list[Append], takes: list[Take]) -> dict[int, Any]:
         """Like an `Outcome`, with an exception for each request that failed."""
@@ -208,7 +211,8 @@ class Committer:
                 lease.drop()
                 return Busy(standing.summary)
             found = self._store([], [take._replace(stale=found.token)])[lease.token]
-        lease.owner, lease.standing, lease.recoveries = found.owner, standing, found.recoveries
+        lease.owner, lease.standing = found.owner, standing
+        lease.failed_recoveries = found.recoveries - take.recovering
         lease.clock, lease.summary = standing.clock, standing.summary
         try:
             rows = self._head(claim, standing)

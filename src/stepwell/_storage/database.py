@@ -251,7 +251,7 @@ class Database(ABC):
                 yield session
                 in_task = False
         except self.driver_error as error:
-            if in_task:
+            if in_task and not getattr(session.connection, "broken", False):
                 raise  # The task's own SQL failed: its caller may well catch that by type.
             raise self.explain(error) from None
         finally:

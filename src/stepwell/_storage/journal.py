@@ -16,7 +16,7 @@ from stepwell._storage.backend import Row
 from stepwell._storage.chains import BLANK, SOURCES, STEP, Chain, Reader, input_body
 from stepwell._storage.changes import SMALL, diff
 from stepwell._storage.parts import Packer, Values
-from stepwell._storage.records import Answer, Checkpoint, TaskRecord
+from stepwell._storage.records import Answer, Checkpoint, Mark, TaskRecord
 
 MAX_STEPS: Final = 32
 """The longest run of rows after an anchor."""
@@ -88,11 +88,15 @@ def pack_checkpoint(
 
 
 def pack_note(
-    checkpoint: Checkpoint, slot: int, records: Sequence[TaskRecord], answers: Sequence[Answer] = ()
+    checkpoint: Checkpoint,
+    slot: int,
+    records: Sequence[TaskRecord],
+    answers: Sequence[Answer] = (),
+    marks: Sequence[Mark] = (),
 ) -> Row:
-    """A row that adds records and answers to `checkpoint`. `slot` is at least 1."""
+    """A row that adds records, answers and marks to `checkpoint`. `slot` is at least 1."""
     packed = Packer(checkpoint.values).records(records, with_routes=True)
-    data = pack([packed, [[*answer] for answer in answers]])
+    data = pack([packed, [*map(list, answers)], *map(list, marks)])
     return _new(Row, (checkpoint.ns, checkpoint.id, slot, "", "", data))
 
 

@@ -141,7 +141,7 @@ class MemoryBackend(Backend):
                         self._relist(thread, previous, summary)
             finally:
                 if release:
-                    self._release(thread, summary)
+                    self._release(thread, lease, summary)
             return None
 
     def submit(self, request: Claim | Commit, done: Done) -> None:
@@ -164,8 +164,8 @@ class MemoryBackend(Backend):
             return Busy(thread.summary)
         rows = None if claim.known == thread.token else thread.read("", None, None)
         thread.token = next(_tokens)
-        thread.recoveries += claim.recovering
         lease = Lease(thread.id, thread.token, thread.clock, thread.summary, thread.recoveries)
+        thread.recoveries += claim.recovering
         thread.lease = lease
         return Granted(lease, rows)
 
@@ -177,14 +177,14 @@ class MemoryBackend(Backend):
 
     def _relist(self, thread: _Thread, previous: Summary | None, summary: Summary) -> None:
         if previous is not None:
-            del self._by_status[previous.status][thread.id]
+            self._by_status[previous.status].pop(thread.id, None)
         self._by_status[summary.status][thread.id] = thread
         thread.updated_at = self._latest = self.now()
 
-    def _release(self, thread: _Thread, summary: Summary | None) -> None:
+    def _release(self, thread: _Thread, lease: Lease, summary: Summary | None) -> None:
         thread.lease = None
-        if summary is not None and summary.status != "busy":
-            thread.recoveries = 0
+        has_ended = summary is not None and summary.status != "busy"
+        thread.recoveries = 0 if has_ended else lease.failed_recoveries
         if not thread.namespaces:
             self._forget(thread)
 
@@ -261,6 +261,10 @@ class MemoryBackend(Backend):
             )
             matching = (thread.record() for thread in newest_first if thread.matches(where))
             return list(itertools.islice(matching, limit))
+
+    def owned_by(self, owner: str) -> list[str]:
+        with self._lock:
+            return [thread.id for thread in self._threads.values() if thread.owner == owner]
 
     def now(self) -> float:
         # Strictly increasing, so that the order of listing is the order of updates.

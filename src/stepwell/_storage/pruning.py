@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from stepwell._codec import Codec, pack
 from stepwell._storage.backend import Row
 from stepwell._storage.chains import STEP, Address, Reader
 from stepwell._storage.journal import changed
-from stepwell._storage.records import CUTS, PARENTS, Checkpoint
+from stepwell._storage.records import CUTS, Checkpoint, derive_task_id
 from stepwell.errors import CorruptDataError
 
 
@@ -58,7 +59,9 @@ class _Kept:
         """Ids as of which a subgraph may be read: kept root checkpoints, and ends of branches."""
 
     def choose(self, ns: str, ids: list[str]) -> None:
-        if not self._is_needed(ns, ids[-1]):
+        # A namespace named after a task is needed as long as a kept checkpoint has the task.
+        callers = [part.rpartition(":")[2] for part in ns.split("|") if ":" in part]
+        if callers and callers[0] not in self.task_ids:
             return
         chosen = set(ids[-self.keep_last :])
         if ns:
@@ -66,23 +69,25 @@ class _Kept:
         for checkpoint_id in sorted(chosen, reverse=True):
             checkpoint = self.reader.checkpoint((ns, checkpoint_id))
             self.addresses.add((ns, checkpoint_id))
-            self.task_ids.update(map(checkpoint.task_id, range(len(checkpoint.tasks))))
+            self.task_ids.update(_callers_in(checkpoint))
             self.moments.update(_strings(self._reserved(checkpoint, CUTS)))
             if not ns:
                 self.moments.add(checkpoint_id)
 
-    def _is_needed(self, ns: str, newest: str) -> bool:
-        """A namespace named after a task is needed as long as a kept checkpoint has the task."""
-        callers = [part.rpartition(":")[2] for part in ns.split("|") if ":" in part]
-        if not callers or callers[0] in self.task_ids:
-            return True
-        # A subgraph called from a `@task` bears that call's id, which no checkpoint lists.
-        parents = self._reserved(self.reader.checkpoint((ns, newest)), PARENTS)
-        return bool(parents) and self.addresses.issuperset(dict(parents).items())
-
     def _reserved(self, checkpoint: Checkpoint, key: str) -> Any:
         data = checkpoint.values.get(key)
         return () if data is None else self.codec.decode(data)
+
+
+def _callers_in(checkpoint: Checkpoint) -> Iterator[str]:
+    """The ids of the tasks, and of the error handlers and tool calls that stand in for them."""
+    yield from map(checkpoint.task_id, range(len(checkpoint.tasks)))
+    keys = [f"{key}/handler" for key, record in checkpoint.records.items() if record.handler]
+    keys += [key.rpartition("/")[0] for key in checkpoint.marks]
+    for index, *parts in (key.split("/") for key in keys):
+        task_id = checkpoint.task_id(int(index))
+        for path in accumulate(f"/{part}" for part in parts):
+            yield (task_id := derive_task_id(task_id + path, 0))
 
 
 def _strings(nested: Any) -> Iterator[str]:

@@ -89,6 +89,21 @@ class TaskRecord(NamedTuple):
     """The error handler that took over from the node."""
 
 
+class Mark(NamedTuple):
+    """Left when a task starts a call, a subgraph or a question, so that a rerun can tell which."""
+
+    key: str
+    """That of the task's record, then the kind's initial and the position: `0/c3`."""
+    kind: str
+    name: str
+    content: bytes
+    """A digest of the name and the arguments. Empty for a question that goes by its order."""
+    after: str
+    """The mark before it in the same coroutine or thread, such as `c2`."""
+    is_direct: bool
+    """Made by the task's function itself, not by a coroutine or thread that it started."""
+
+
 @dataclass(slots=True, eq=False)
 class Checkpoint:
     ns: str
@@ -107,6 +122,7 @@ class Checkpoint:
     subgraph's input can be stored as changes to them."""
     records: dict[str, TaskRecord] = field(default_factory=dict)
     answers: dict[str, Answer] = field(default_factory=dict)
+    marks: dict[str, Mark] = field(default_factory=dict)
     chain: Any = None
     """The journal's account of the rows that this checkpoint is read from."""
 

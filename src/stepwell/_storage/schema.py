@@ -85,7 +85,7 @@ BEGIN
         thread_id text, token bigint,
         owner text, anyone boolean, stale bigint, recovering integer,
         serial bigint, next_serial bigint, at integer, size integer, release boolean,
-        ended boolean, status text, graph text, wake_at float8, tags text[]
+        tries integer, status text, graph text, wake_at float8, tags text[]
     ) LOOP
         asked = c.token;
         IF c.serial IS NULL THEN
@@ -108,7 +108,7 @@ BEGIN
             standing = substr(payload, c.at, c.size),
             lease_until = moment + lease_seconds,
             holder = CASE WHEN NOT c.release THEN holder END,
-            recoveries = CASE WHEN c.ended THEN 0 ELSE recoveries END,
+            recoveries = CASE WHEN c.release THEN c.tries ELSE recoveries END,
             status = coalesce(c.status, status),
             graph = coalesce(c.graph, graph),
             wake_at = CASE WHEN c.status IS NULL THEN wake_at ELSE c.wake_at END,

@@ -27,7 +27,7 @@ from stepwell._storage.leases import HeldLease, is_live
 from stepwell._storage.listing import Listing
 from stepwell._storage.reads import Reads
 from stepwell._storage.sealing import Sealer
-from stepwell.errors import StorageError
+from stepwell.errors import FormatVersionError, StorageError
 
 
 class SqlBackend(Backend):
@@ -165,6 +165,20 @@ class SqlBackend(Backend):
     def thread_page(self, where: ThreadFilter, limit: int) -> list[ThreadRecord]:
         self._set_up_once()
         return self._listing.page(where, limit)
+
+    def owned_by(self, owner: str) -> list[str]:
+        self._set_up_once()
+        found = self.database.query("SELECT thread_id FROM @threads WHERE owner = ?", (owner,))
+        return [thread_id for (thread_id,) in found]
+
+    def check_imported(self) -> None:
+        self._set_up_once()
+        sql = "SELECT 1 FROM checkpoints WHERE NOT EXISTS (SELECT 1 FROM @threads) LIMIT 1"
+        if self._reads.beside_langgraph and self.database.query(sql):
+            raise FormatVersionError(
+                "This database has threads only in LangGraph's tables. Copy them with "
+                "`stepwell import`."
+            )
 
     # Upkeep
 

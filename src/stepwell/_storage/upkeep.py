@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
@@ -77,10 +77,15 @@ def copy(backend: Backend, source: str, target: str, decode: Callable[[bytes], A
         return True
 
 
-def delete_matching(backend: Backend, where: ThreadFilter) -> int:
-    """Erase the listed threads. With `updated_before`, those in use meanwhile are spared."""
-    ids = (thread.thread_id for thread in backend.threads(where))
-    count = 0
+def expire(backend: Backend, where: ThreadFilter) -> int:
+    """Erase the listed threads, but for those in use since `updated_before`."""
+    listed = (thread.thread_id for thread in backend.threads(where))
+    return delete(backend, listed, where.updated_before)
+
+
+def delete(backend: Backend, thread_ids: Iterable[str], idle_since: float | None = None) -> int:
+    """Like `Backend.delete`, for any number of threads."""
+    ids, count = iter(thread_ids), 0
     while some := list(islice(ids, _DELETED_AT_ONCE)):
-        count += backend.delete(some, idle_since=where.updated_before)
+        count += backend.delete(some, idle_since=idle_since)
     return count

@@ -47,8 +47,8 @@ class Append(NamedTuple):
     standing: bytes
     rows: list[StoredRow]
     release: bool
-    ended: bool
-    """A run has ended, so the count of recoveries starts again."""
+    tries: int
+    """What a release leaves as the count of recoveries."""
     listed: Summary | None
     """Set if the indexed columns change, which costs several times a plain step."""
     tags: list[bytes] | None
@@ -62,7 +62,7 @@ _STEP: Final = f"UPDATE @threads SET serial = ?, standing = ?, lease_until = ? W
 _TURN: Final = """
     UPDATE @threads SET serial = ?, standing = ?, lease_until = ?,
         holder = CASE WHEN NOT ? THEN holder END,
-        recoveries = CASE WHEN ? THEN 0 ELSE recoveries END
+        recoveries = CASE WHEN ? THEN ? ELSE recoveries END
 """
 _RELEASE: Final = f"{_TURN} WHERE {_FENCE}"
 _RELIST: Final = f"{_TURN}, status = ?, graph = ?, wake_at = ?, updated_at = ? WHERE {_FENCE}"
@@ -84,15 +84,15 @@ def apply(
     until = now + leases.LEASE_SECONDS
     rows: list[StoredRow] = []
     for append in appends:
-        thread_id, token, serial, next_serial, standing, own, release, ended, listed, tags = append
+        thread_id, token, serial, next_serial, standing, own, release, tries, listed, tags = append
         changes: tuple[Any, ...] = (next_serial, standing, until)
         sql = _STEP
         if listed is not None:
             sql = _RELIST
-            changes += (release, ended, listed.status, listed.graph, listed.wake_at, now)
+            changes += (release, release, tries, listed.status, listed.graph, listed.wake_at, now)
         elif release:
             sql = _RELEASE
-            changes += (release, ended)
+            changes += (release, release, tries)
         if not session.execute(sql, (*changes, thread_id, token, serial)):
             outcome[token] = None
             continue
@@ -153,7 +153,7 @@ def apply_in_one_call(
     changes: list[dict[str, Any]] = []
     rows, blobs, at = [], [], 1
     for append in appends:
-        thread_id, token, serial, next_serial, standing, own, release, ended, listed, tags = append
+        thread_id, token, serial, next_serial, standing, own, release, tries, listed, tags = append
         change = {
             "thread_id": thread_id,
             "token": token,
@@ -162,7 +162,7 @@ def apply_in_one_call(
             "at": at,
             "size": len(standing),
             "release": release,
-            "ended": ended,
+            "tries": tries,
         }
         if listed is not None:
             change.update(status=listed.status, graph=listed.graph, wake_at=listed.wake_at)

@@ -11,7 +11,14 @@ from typing import Any, Generic, Literal, NoReturn, Self, TypeVar, get_args
 
 from stepwell._codec import Codec
 from stepwell._storage import history, offload, records, upkeep
-from stepwell._storage.backend import ANYONE, Backend, Status, ThreadFilter, encode_metadata
+from stepwell._storage.backend import (
+    ANYONE,
+    Backend,
+    Status,
+    ThreadFilter,
+    ThreadRecord,
+    encode_metadata,
+)
 from stepwell._storage.offload import async_iterable, awaitable
 from stepwell._values import Config, Limits, Seconds, in_seconds
 from stepwell.checkpoint._views import (
@@ -110,7 +117,7 @@ class BaseCheckpointSaver(Generic[V]):
         if "thread_id" in place:
             thread_ids = [_thread_name(place["thread_id"])]
         else:
-            thread_ids = (thread.thread_id for thread in self.backend.threads(ThreadFilter()))
+            thread_ids = (thread.thread_id for thread in self._listed(ThreadFilter(), 100))
         below = get_checkpoint_id(before) if before else None
         found = (
             show_checkpoint(thread_id, stored, self._codec)
@@ -160,8 +167,12 @@ class BaseCheckpointSaver(Generic[V]):
             search=search,
             after=None if after is None else (after[0], after[1]),
         )
-        found = islice(self.backend.threads(where, min(limit or 100, 1000)), limit)
+        found = islice(self._listed(where, min(limit or 100, 1000)), limit)
         return (show_thread(thread, self._codec) for thread in found)
+
+    def _listed(self, where: ThreadFilter, first_page: int) -> Iterator[ThreadRecord]:
+        self.backend.check_imported()
+        yield from self.backend.threads(where, first_page)
 
     # Cleaning up
 
@@ -175,11 +186,7 @@ class BaseCheckpointSaver(Generic[V]):
         """Erase every thread of a `thread_owner`, and count them."""
         if owner is None or owner == "":
             raise ValueError("delete_owner needs an owner.")
-        # A live run moves its thread to the front of the listing, so look until none is left.
-        count, where = 0, ThreadFilter(owner=str(owner))
-        while deleted := upkeep.delete_matching(self.backend, where):
-            count += deleted
-        return count
+        return upkeep.delete(self.backend, self.backend.owned_by(str(owner)))
 
     def expire(self, older_than: Seconds, *, include_unfinished: bool = False) -> int:
         """Erase the idle threads not updated for `older_than`, and count them.
@@ -190,7 +197,7 @@ class BaseCheckpointSaver(Generic[V]):
             raise ValueError("older_than cannot be negative.")
         statuses: builtins.list[Status] | None = None if include_unfinished else ["idle"]
         where = ThreadFilter(statuses, updated_before=self.backend.now() - age)
-        return upkeep.delete_matching(self.backend, where)
+        return upkeep.expire(self.backend, where)
 
     def prune(
         self,
@@ -211,7 +218,7 @@ class BaseCheckpointSaver(Generic[V]):
             raise ValueError("keep_last must be at least 1; strategy='delete' keeps nothing.")
         names = [_thread_name(thread_id) for thread_id in thread_ids]
         if strategy == "delete":
-            self.backend.delete(names)
+            upkeep.delete(self.backend, names)
             return []
         return [name for name in names if not upkeep.prune(self.backend, name, keep_last)]
 

@@ -101,6 +101,7 @@ class Running(Settings):
 
     async def run_as_node(self, input: Any, scope: Scope) -> Any:
         run = Run(self, scope.run.driver, None, _DEFAULTS, scope)
+        run.take_place(scope, scope.count("subgraph"))
         run.shown = run.output
         return await run_graph(run, input)
 

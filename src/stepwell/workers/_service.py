@@ -129,7 +129,7 @@ class Service:
         assert self._settings.retention
         backend = self._settings.graphs[graph].checkpointer.backend
         before = backend.now() - self._settings.retention
-        upkeep.delete_matching(backend, ThreadFilter(["idle"], graph, updated_before=before))
+        upkeep.expire(backend, ThreadFilter(["idle"], graph, updated_before=before))
         self.runs.expire(graph, before)
 
     # In the patrol's thread
