@@ -181,16 +181,8 @@ def _a_replay_inside_forks_the_subgraph_too(case, found):
             found["state"] = {key: found["state"][key] for key in ("values", "next", "interrupts")}
 
 
-def _a_paused_entrypoint_has_no_result(case, found):
-    """LangGraph shows the result of the turn before."""
-    if isinstance(case.plan, Workflow):
-        for key in found.keys() & {"value", "data"} if found.get("interrupts") else ():
-            found[key] = {}
-
-
 _RULES = (
     _a_replay_inside_forks_the_subgraph_too,
-    _a_paused_entrypoint_has_no_result,
     _interrupts_come_in_any_order,
     _tasks_after_an_edit_come_in_any_order,
     _a_task_that_went_on_shows_no_error,
