@@ -17,7 +17,7 @@ from bench.sampling import Sampler
 
 ROOT = Path(__file__).parent.parent
 GROUPS = [*catalog.COMPARISONS, "encryption", *catalog.GROWTH, "store", *scripts.PRINTING]
-SLOW = ["scale-elsewhere", *scripts.PRINTING]
+SLOW = ["store", "scale-elsewhere", *scripts.PRINTING]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -97,7 +97,7 @@ class Run:
                 self.failures.append(f"FAILED {group}")
             return None
         if group == "store":
-            return scripts.store_table(self.sampler.server, self.options.full)
+            return scripts.store_table(self.sampler.server)
         if group in catalog.GROWTH:
             wanted = [series for series in catalog.GROWTH[group] if self.wants(series.case)]
             self.growth[group] = list(filter(None, map(self.grow, wanted)))

@@ -22,7 +22,7 @@ def has_pgvector(server) -> bool:
         return connection.execute(query).fetchone() is not None
 
 
-def store_table(server, full: bool) -> str:
+def store_table(server) -> str:
     from bench import store
 
     backends = ["memory", "sqlite"]
@@ -30,5 +30,5 @@ def store_table(server, full: bool) -> str:
         backends.append("postgres")
     else:
         print("No PostgreSQL with pgvector, so its Store rows are SKIPPED.", file=sys.stderr)
-    rows = store.run(backends, store.SIZES if full else store.SIZES[:1], server and server.dsn)
+    rows = store.run(backends, store.SIZES, server and server.dsn)
     return "\n".join([store.HEADER, *map(store.describe, rows)])
