@@ -352,7 +352,7 @@ class ChaosRow(NamedTuple):
     wrong: dict[str, int]
 
 
-def chaos(runs: int = 300, seed: int = 0) -> Iterator[ChaosRow]:
+def chaos(seed: int, runs: int = 300) -> ChaosRow:
     """Three workers with default settings, killed, frozen and drained, and a crashing server."""
     faults = ["kill", "freeze", "restart", "kill", "drain", "kill"] * 2
     with PostgresCluster() as cluster, tempfile.TemporaryDirectory() as folder:
@@ -360,7 +360,7 @@ def chaos(runs: int = 300, seed: int = 0) -> Iterator[ChaosRow]:
             cluster, folder, runs=runs, faults=faults, seed=seed, pause=0.05
         )
     counted = ", ".join(f"{faults.count(fault)} {fault}" for fault in dict.fromkeys(faults))
-    yield ChaosRow(runs, counted, seconds, cut_short, wrong)
+    return ChaosRow(runs, counted, seconds, cut_short, wrong)
 
 
 def _show(rows: Iterator[Any]) -> list[Any]:
@@ -381,6 +381,7 @@ def main() -> None:
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 4])
     parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
     parser.add_argument("--steps", nargs="+", choices=("sync", "async"), default=["sync", "async"])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="a chaos trial for each")
     parser.add_argument("--serve", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.serve:
@@ -390,13 +391,13 @@ def main() -> None:
         "race": race(options.runs, options.workers, options.contenders, options.steps),
         "sizing": sizing(options.runs),
         "takeover": takeover(),
-        "chaos": chaos(),
+        "chaos": (chaos(seed) for seed in options.seeds),
     }
     if unknown := set(options.parts) - set(parts):
         parser.error(f"there is no part {unknown.pop()!r}")
     for name in options.parts or parts:
         rows = _show(parts[name])
-        if name == "chaos" and any(rows[0].wrong.values()):
+        if name == "chaos" and any(any(row.wrong.values()) for row in rows):
             sys.exit("The workers broke a guarantee.")
 
 

@@ -14,6 +14,7 @@ from typing import Annotated, TypedDict
 import psycopg
 
 from stepwell.checkpoint.postgres import PostgresSaver
+from stepwell.errors import RunCancelledError, RunFailedError
 from stepwell.func import task
 from stepwell.graph import START, StateGraph
 
@@ -80,7 +81,8 @@ def _step(number):
         if context.get("dies_at") == number:
             os.kill(os.getpid(), signal.SIGKILL)
         if context.get("waits_at") == number:
-            wait_until(Path(context["diary"] + ".go").exists, 60)
+            go = Path(context["diary"] + ".go")
+            wait_until(lambda: go.exists() or runtime.drain_requested, 60)
         time.sleep(context.get("pause", 0))
         if context.get("books") and number % 3 == 0:
             book(entry).result()
@@ -181,6 +183,13 @@ def _restarts(started):
     return len(started) - len({entry for entry, _ in started})
 
 
+def _ending(run):
+    try:
+        return run.result()
+    except (RunFailedError, RunCancelledError) as error:
+        return error
+
+
 def _audit(graph, dsn, submitted, started, frozen):
     wrong = Counter(wrong_results=0, wrong_threads=0, wrong_streams=0, finished_steps_repeated=0)
     expected = {}
@@ -188,6 +197,7 @@ def _audit(graph, dsn, submitted, started, frozen):
         log = expected[run.thread_id] = expected.get(run.thread_id, []) + entries(name)
         if run.status() != "finished" or run.result() != {"log": log}:
             wrong["wrong_results"] += 1
+            print(f"{name} is {run.status()}: {_ending(run)}", file=sys.stderr)
             continue
         updates = [event.data for event in run.stream() if "book" not in event.data]
         streamed = [writes["log"][0] for update in updates for writes in update.values()]

@@ -160,7 +160,8 @@ def test_an_entrypoint_and_a_replay(saver, thread):
     assert [e.data for e in replay.stream()] == [{"b": {"log": ["b"]}}]
 
 
-def test_a_failed_run_is_not_retried_and_does_not_hold_up_the_next(saver, thread):
+def test_a_failed_run_is_not_retried_and_does_not_hold_up_the_next(saver, thread, caplog):
+    caplog.set_level("CRITICAL", "stepwell.workers")  # pytest-xdist cannot report a surrogate.
     calls = []
 
     def flaky(state):

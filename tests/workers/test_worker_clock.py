@@ -1,10 +1,13 @@
 """What workers do because of the time: waking, schedules and retention."""
 
+from unittest.mock import patch
+
 import pytest
 from worker_kit import chain, wait_until
 
 from stepwell.types import interrupt, sleep
 from stepwell.workers import RunCancelledError, RunNotFoundError, Schedule, Worker
+from stepwell.workers._runs import Runs
 
 
 def napping(saver):
@@ -14,6 +17,11 @@ def napping(saver):
     return chain({"nap": nap, "after": lambda state, runtime: {"log": [runtime.context]}}, saver)
 
 
+def nobody_wakes():
+    """So that a slow machine cannot miss the time that a run spends asleep."""
+    return patch.object(Runs, "wake")
+
+
 def statuses(saver):
     return [thread.status for thread in saver.threads()]
 
@@ -21,9 +29,10 @@ def statuses(saver):
 def test_a_sleeping_run_frees_its_slot_and_wakes_with_its_context(saver):
     graph = napping(saver)
     with Worker(graph, concurrency=1, takeover_after=1):
-        run = graph.submit({"log": [1]}, {"thread_id": "slow"}, context="mine")
-        graph.submit({"log": [0]}, {"thread_id": "quick"}).result(10)
-        assert run.status() == "sleeping"
+        with nobody_wakes():
+            run = graph.submit({"log": [1]}, {"thread_id": "slow"}, context="mine")
+            graph.submit({"log": [0]}, {"thread_id": "quick"}).result(10)
+            assert run.status() == "sleeping"
         assert run.result(10) == {"log": [1, "mine"]}
     assert [event.data for event in run.stream()] == [{"nap": None}, {"after": {"log": ["mine"]}}]
 
@@ -40,9 +49,10 @@ def test_a_later_run_ends_a_sleeping_one(saver, thread):
 def test_a_sleeper_whose_thread_was_given_new_input_does_not_start_again(saver, thread):
     graph = napping(saver)
     with Worker(graph, takeover_after=1):
-        sleeper = graph.submit({"log": [0.7]}, thread)
-        wait_until(lambda: sleeper.status() == "sleeping")
-        graph.invoke({"log": [0]}, thread, context="direct")
+        with nobody_wakes():
+            sleeper = graph.submit({"log": [0.7]}, thread)
+            wait_until(lambda: sleeper.status() == "sleeping")
+            graph.invoke({"log": [0]}, thread, context="direct")
         assert sleeper.result(10)["log"] == [0.7]
     assert graph.get_state(thread).values == {"log": [0.7, 0, "direct"]}
 
@@ -82,7 +92,7 @@ def test_each_tick_of_a_schedule_gives_one_run_however_many_workers(saver, threa
     ]
     with Worker(schedules=schedules), Worker(schedules=schedules):
         wait_until(lambda: len(graph.get_state(thread).values.get("log", ())) >= 3)
-    ticks = [due.timestamp() for due in graph.get_state(thread).values["log"]]
+    ticks = sorted(due.timestamp() for due in graph.get_state(thread).values["log"])
     assert ticks == [ticks[0] + second for second in range(len(ticks))]
     first = min(info.thread_id for info in saver.threads(search="fresh/"))
     assert graph.get_state({"thread_id": first}).values == {"log": ["tick"]}

@@ -6,10 +6,11 @@ import signal
 import threading
 
 import pytest
-from servers import PostgresCluster
+from servers import PostgresCluster, PostgresServer
 from worker_kit import STEPS, Fleet, chain, entries, ledger, says, starts, submit, wait_until
 
 from stepwell.checkpoint.postgres import PostgresSaver
+from stepwell.func import task
 from stepwell.types import Command, interrupt
 from stepwell.workers import RunCancelledError, RunFailedError, Worker
 from stepwell.workers._runs import Runs
@@ -194,13 +195,11 @@ def test_a_run_that_keeps_killing_workers_fails_alone(saver, tmp_path):
 
 def test_sigterm_drains_at_a_step_and_another_worker_continues(saver, tmp_path):
     graph, diary = ledger.copy({"checkpointer": saver}), tmp_path / "diary"
-    run = submit(graph, diary, "run", "t", waits_at=3, pause=0.05)
+    run = submit(graph, diary, "run", "t", waits_at=3)
     with Fleet(saver.conn, "worker_kit:ledger", "--schema", saver.backend.database.schema) as fleet:
         first = fleet.start()
         wait_until(lambda: len(starts(diary)) == 4)
         first.terminate()
-        threading.Event().wait(0.3)
-        diary.with_suffix(".go").touch()
         assert first.wait(10) == 0
     assert run.status() == "queued"
     with Worker(graph):
@@ -222,6 +221,37 @@ def test_a_drain_inside_a_subgraph_is_not_taken_for_a_pause(saver, thread):
     assert run.status() == "queued"
     with Worker(graph):
         assert (run.result(10), run.status()) == ({"log": ["b"]}, "finished")
+
+
+@pytest.mark.parametrize("losses", [1, 100])
+@pytest.mark.parametrize("is_noticed", [True, False], ids=["by the task", "by the commit"])
+def test_a_transactional_task_that_loses_its_connection_starts_again(
+    postgres_dsn, thread, is_noticed, losses
+):
+    server, calls = PostgresServer(postgres_dsn), []
+    server.execute("CREATE TABLE effects ()")
+
+    @task(transactional=True)
+    def book(connection):
+        calls.append(None)
+        connection.execute("INSERT INTO effects DEFAULT VALUES")
+        (count,) = connection.execute("SELECT count(*) FROM effects").fetchone()
+        if len(calls) <= losses:
+            server.execute(f"SELECT pg_terminate_backend({connection.info.backend_pid}, 10000)")
+        if is_noticed:
+            connection.execute("SELECT 1")
+        return count
+
+    with PostgresSaver(postgres_dsn) as saver:
+        graph = chain({"pay": lambda state: {"log": [book().result()]}}, saver)
+        with Worker(graph, max_crashes=2):
+            run = graph.submit({"log": []}, thread)
+            if losses == 1:
+                assert run.result(30) == {"log": [1]}
+            else:
+                with pytest.raises(RunFailedError, match="2 times"):
+                    run.result(30)
+    assert len(calls) == 2
 
 
 def test_a_worker_outlasts_an_outage_longer_than_its_savers_patience(postgres_binaries, thread):

@@ -238,7 +238,7 @@ class Attempt:
             runs.hand_back(self.turn, _RETRY_SECONDS)
         else:
             logger.warning("Run %s is to be taken up again after %r", self.turn.id, error)
-            runs.hand_back(self.turn, _RETRY_SECONDS, as_crash=not isinstance(error, Unreachable))
+            runs.hand_back(self.turn, _RETRY_SECONDS, as_crash=True)
 
     def _outcome(self, error: BaseException | None) -> Outcome | None:
         """None if the run is not over, or if only the next attempt can tell."""

@@ -28,6 +28,7 @@ _UNATTENDED: Final = """
     WHERE status = 'doing' AND queue_name = ANY (%(queues)s) AND CASE worker_id
         WHEN %(worker)s THEN j.id <> ALL (%(busy)s::bigint[])
         ELSE coalesce(last_heartbeat < now() - make_interval(secs => %(silence)s), true) END
+    ORDER BY j.id
 """
 
 logger = logging.getLogger("stepwell.workers")
