@@ -68,9 +68,6 @@ class Reader:
             return values.get(self.single)
         return {key: values[key] for key in self.keys if key in values}
 
-    def read_dict(self, run: Run) -> Values:
-        return {**run.values, **{key: get(run.stop - run.step) for key, get in self.managed}}
-
     def read(self, values: Values, run: Run) -> Any:
         """As a node or router takes it."""
         if self.takes_all:

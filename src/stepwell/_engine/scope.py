@@ -235,10 +235,6 @@ class Scope:
             )
         return self._runtime
 
-    def read_state(self) -> dict[str, Any]:
-        """Every key of the graph's state as the step began, also inside a `Send` task."""
-        return self.run.plan.everything.read_dict(self.run)
-
     def push(self, key: str, value: Any) -> None:
         """Add a write to the result of the node that this is part of."""
         if self.caller:
