@@ -39,7 +39,7 @@ def differs_by_guarantee(case, move, player):
     """Whether stepwell is meant to do something else on this move."""
     head = player.state()
     if move.kind == "input":  # What a paused step's finished tasks wrote is kept.
-        return any(task.result for task in head.tasks)
+        return _has_finished_tasks(head)
     # A second replay would start from unlike inner histories, or in LangGraph see the first's.
     keeps_state = any(step.child.checkpointer for step in all_steps(case.plan) if step.child)
     is_once_only = move.kind == "replay_inside" or (move.kind == "replay" and keeps_state)
@@ -59,6 +59,13 @@ def differs_by_guarantee(case, move, player):
         return True  # An edit at a question keeps the thread's place.
     # A deferred node that was due waits again for whatever the edit starts.
     return any(step.defer and step.name in edited.next for step in case.plan.steps)
+
+
+def _has_finished_tasks(state):
+    """Also in a subgraph that keeps state, whose namespace ends in no task id."""
+    inner = [task.state for task in state.tasks if task.state]
+    kept = [s for s in inner if ":" not in s.config["configurable"]["checkpoint_ns"].split("|")[-1]]
+    return any(task.result for task in state.tasks) or any(map(_has_finished_tasks, kept))
 
 
 def allowed(case, seen, move=None):
