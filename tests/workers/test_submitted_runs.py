@@ -285,6 +285,25 @@ def test_deleting_a_thread_deletes_its_runs_but_not_those_still_to_come(saver, t
         running.status()
 
 
+def test_erasure_reaches_runs_that_have_no_thread(saver):
+    graph = chain({"a": says("a")}, saver)
+    with Worker(graph):
+        refused = graph.submit({"log": "private"}, {"thread_id": "refused"})
+        wait_until(lambda: refused.status() == "error")
+    erased, kept = (
+        graph.submit({"log": []}, {"thread_id": owner, "thread_owner": owner})
+        for owner in ("ann", "bob")
+    )
+    saver.delete_thread("refused")
+    saver.delete_owner("ann")
+    for run in (refused, erased):
+        with pytest.raises(RunNotFoundError):
+            run.status()
+    with Worker(graph, concurrency=1):
+        kept.result(10)
+    assert [(info.thread_id, info.metadata) for info in saver.threads()] == [("bob", {})]
+
+
 def test_a_pruned_result_says_so(saver, thread):
     graph = chain({"a": says("a")}, saver)
     with Worker(graph):

@@ -139,6 +139,8 @@ def delete(
         yes,
         as_json,
     )
+    if owner and not dry_run:
+        backend.delete_runs(owner)
 
 
 def _erase(

@@ -12,7 +12,13 @@ from stepwell._codec import describe, pack
 from stepwell._codec.wire import parse, read_array_header
 from stepwell._engine.run import without_task_ids
 from stepwell._storage import history
-from stepwell._storage.backend import Backend, ThreadFilter, ThreadRecord, check_name
+from stepwell._storage.backend import (
+    Backend,
+    ThreadFilter,
+    ThreadRecord,
+    check_name,
+    shown_metadata,
+)
 from stepwell._storage.records import METADATA, PARENTS, Checkpoint, Question, TaskRecord
 from stepwell._values import ROOT
 
@@ -64,7 +70,7 @@ def show_thread(thread: ThreadRecord) -> Json:
         "next": list(summary.next),
         "interrupts": [_question(asked) for asked in summary.questions if not asked.is_sleep],
         "error": summary.error,
-        "metadata": show_values(thread.metadata),
+        "metadata": show_values(shown_metadata(thread)),
         "updated_at": iso(thread.updated_at),
         "wake_at": iso(summary.wake_at),
     }

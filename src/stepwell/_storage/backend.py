@@ -171,6 +171,11 @@ def lease_lost(thread_id: str) -> ThreadConflictError:
     )
 
 
+def shown_metadata(thread: ThreadRecord) -> dict[str, bytes]:
+    """Without the entries that stepwell keeps for itself, which no caller can set."""
+    return {key: data for key, data in thread.metadata.items() if not key.startswith("__")}
+
+
 def encode_metadata(metadata: Mapping[str, Any]) -> dict[str, bytes]:
     from stepwell._codec import Codec  # Not needed by graphs that have no saver.
 
@@ -252,6 +257,9 @@ class Backend(ABC):
     def delete(self, thread_ids: Sequence[str], *, idle_since: float | None = None) -> int:
         """Erase threads and count them. With `idle_since`, spare those that changed at or after
         that time or have a live owner."""
+
+    def delete_runs(self, owner: str) -> None:  # noqa: B027
+        """Erase an owner's submitted runs, those that still wait for a worker too."""
 
     @abstractmethod
     def thread_page(self, where: ThreadFilter, limit: int) -> list[ThreadRecord]:

@@ -224,8 +224,14 @@ class SqlBackend(Backend):
 
         self._set_up_once()
         count = self.database.transact(erase, repeatable=True)
+        if idle_since is None:
+            ended = "thread_id = ANY (?) AND ended_at IS NOT NULL"
+            run_blobs.erase(self.database, ended, list(thread_ids))
         self.database.scrub()
         return count
+
+    def delete_runs(self, owner: str) -> None:
+        run_blobs.erase(self.database, "owner = ?", owner)
 
     def reseal(self) -> list[str]:
         """Seal every thread with the first key. Returns those that a run had, left as they were."""

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 from stepwell._codec import Codec
 from stepwell._storage import records
-from stepwell._storage.backend import Status, ThreadRecord
+from stepwell._storage.backend import Status, ThreadRecord, shown_metadata
 from stepwell._values import ROOT, Config, Interrupt
 from stepwell.constants import INTERRUPT, START
 
@@ -71,7 +71,7 @@ def show_thread(thread: ThreadRecord, codec: Codec) -> ThreadInfo:
         tuple(summary.next),
         tuple(_interrupt(q, codec) for q in summary.questions if not q.is_sleep),
         summary.error,
-        {key: codec.decode(data) for key, data in thread.metadata.items()},
+        {key: codec.decode(data) for key, data in shown_metadata(thread).items()},
         datetime.fromtimestamp(thread.updated_at, UTC),
         thread.owner,
         summary.graph,

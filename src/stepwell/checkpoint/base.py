@@ -186,6 +186,7 @@ class BaseCheckpointSaver(Generic[V]):
         """Erase every thread of a `thread_owner`, and count them."""
         if owner is None or owner == "":
             raise ValueError("delete_owner needs an owner.")
+        self.backend.delete_runs(str(owner))
         return upkeep.delete(self.backend, self.backend.owned_by(str(owner)))
 
     def expire(self, older_than: Seconds, *, include_unfinished: bool = False) -> int:
