@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from stepwell._engine.questions import interrupt, sleep
+from stepwell._engine.asking import interrupt, sleep
+from stepwell._internal._checkpointers import ensure_valid_checkpointer
 from stepwell._internal._left_out import left_out
 from stepwell._runtime import StreamWriter
 from stepwell._values import (
@@ -64,29 +65,15 @@ StreamMode: TypeAlias = Literal[
 ]
 
 
-def ensure_valid_checkpointer(checkpointer: Any) -> Any:
-    if checkpointer is None or isinstance(checkpointer, bool):
-        return checkpointer
-    from stepwell.checkpoint.base import BaseCheckpointSaver  # Graphs with none never load it.
-
-    if not isinstance(checkpointer, BaseCheckpointSaver):
-        kind = type(checkpointer)
-        raise TypeError(
-            f"Invalid checkpointer provided: {kind.__module__}.{kind.__qualname__}. Use True, "
-            "False, None, or a saver from stepwell.checkpoint.memory, .sqlite or .postgres; "
-            "from_conn_string() gives one inside a `with` block."
-        )
-    return checkpointer
-
-
 def __getattr__(name: str) -> Any:
     # These are only for annotations, so what they need is loaded on first use.
     if name == "Checkpointer":
         from stepwell.checkpoint.base import BaseCheckpointSaver
 
         return BaseCheckpointSaver | bool | None
-    from stepwell import _stream_parts
+    if not name.startswith("_"):  # Every `from ... import` asks for `__path__`.
+        from stepwell import _stream_parts
 
-    if name in _stream_parts.__all__:
-        return getattr(_stream_parts, name)
+        if name in _stream_parts.__all__:
+            return getattr(_stream_parts, name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

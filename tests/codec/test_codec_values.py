@@ -210,3 +210,27 @@ def test_cycles_are_named():
     job.name.append({"owner": job})
     with pytest.raises(UnsavableValueError, match=r"'key'.*Job is cyclic"):
         codec.encode(job, "key")
+
+
+class Shouted(str):
+    pass
+
+
+@pytest.mark.parametrize(
+    "odd", [bytearray(b"x"), (1,), 2**70, "\ud800", {1: 2}, {b"k": 1}, {"\ud800": 1}, {1.5}]
+)
+def test_one_odd_value_deep_in_many_plain_records_comes_back_exactly(odd):
+    records = [{"id": n, "tags": ["a", {"deep": [n]}]} for n in range(40)]
+    records[23]["tags"][1]["deep"] = odd
+    for value in (records, {str(n): record for n, record in enumerate(records)}):
+        assert repr(Codec().decode(Codec().encode(value, "key"))) == repr(value)
+
+
+def test_a_key_of_a_str_subclass_among_many_plain_records_is_refused():
+    with pytest.raises(UnsavableValueError, match="Shouted"):
+        Codec().encode([{"a": 1}] * 40 + [{Shouted("a"): 1}], "key")
+
+
+def test_many_records_that_repeat_a_long_key_are_refused_before_they_are_packed():
+    with pytest.raises(UnsavableValueError, match="value_bytes"):
+        Codec().encode([{"k" * 2**24: 1}] * 100_000, "key")

@@ -7,6 +7,8 @@ memory on a value that repeats a large part many times.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from gc import get_referents
+from operator import length_hint
 from typing import Any, Final
 
 from ormsgpack import Ext, Fragment, packb
@@ -16,6 +18,10 @@ from stepwell._codec.wire import Refusal
 from stepwell._values import Limits
 
 _NUMBERS: Final = frozenset({int, float, bool, type(None)})
+_TEXT: Final = frozenset({str})
+_PLAIN: Final = _NUMBERS | {str, bytes, list, dict}
+_SHORT: Final = 16
+_PLAIN_DEPTH, _PLAIN_SIZE = 16, 2**23  # Past these a value may be cyclic or vast, so it is walked.
 _PACKER_DEPTH: Final = 128  # The packer stops at 255 levels, so deeper values go in stages.
 _PARSER_DEPTH: Final = 1000
 _WORTH_REMEMBERING: Final = 128
@@ -31,10 +37,22 @@ def too_large(value: Any, limits: Limits) -> Refusal:
 
 def to_bytes(value: Any, limits: Limits) -> bytes:
     try:
+        if type(value) is list and len(value) <= _SHORT and _is_flat(value):
+            return packb(value)
         return packb(_Lowering(limits).lower(value, 1))
     except TypeError:
         # Big ints and lone surrogates are rare, so they are looked for only once packing fails.
         return packb(_CarefulLowering(limits).lower(value, 1))
+
+
+def _is_flat(items: list[Any]) -> bool:
+    size = 0
+    for item in items:
+        if (kind := type(item)) is str:
+            size += len(item)
+        elif kind not in _NUMBERS:
+            return False
+    return size <= _PLAIN_SIZE
 
 
 class _Lowering:
@@ -61,12 +79,14 @@ class _Lowering:
             raise self.too_deep(value)
         seen[identity] = _OPEN
         kind = type(value)
-        if kind is dict:
-            result = self.lower_dict(value, depth + 1)
-        elif kind is not list:
+        if kind is not dict and kind is not list:
             result = self.lower_object(value, depth + 1)
-        elif len(value) > 16:
-            result = self.lower_long_list(value, depth + 1)
+        elif len(value) > _SHORT and self.is_plain(value, depth):
+            data = packb(value)
+            self.room -= len(data)
+            result = Fragment(data)
+        elif kind is dict:
+            result = self.lower_dict(value, depth + 1)
         else:
             result = self.lower_items(value, [], depth + 1)
         if self.room < 0:
@@ -96,14 +116,28 @@ class _Lowering:
             row[1:] = sorted(row[1:], key=packb)
         return row
 
-    def lower_long_list(self, items: list[Any], depth: int) -> Any:
-        if len(items) > self.room:
-            raise too_large(items, self.limits)
-        if type(items[0]) in _NUMBERS and _NUMBERS.issuperset(map(type, items)):
-            data = packb(items)
-            self.room -= len(data)
-            return Fragment(data)
-        return self.lower_items(items, [], depth)
+    def is_plain(self, value: Any, depth: int) -> bool:
+        """Whether the packer can take `value` as it is. Looks a level at a time, and so in C."""
+        if len(value) > self.room:
+            raise too_large(value, self.limits)
+        level, size = [value], 0
+        for _ in range(min(self.depth - depth + 1, _PLAIN_DEPTH)):
+            kinds = set(map(type, level))
+            if kinds <= _NUMBERS:
+                return True
+            if not kinds <= _PLAIN:
+                return False
+            size += sum(map(length_hint, level))
+            if dict in kinds and size <= _PLAIN_SIZE:
+                dicts = list(filter(dict.__instancecheck__, level))
+                keys = set[Any]().union(*dicts)
+                if not _TEXT.issuperset(map(type, keys)):
+                    return False
+                size += sum(map(len, dicts)) * max(map(len, keys), default=0)
+            if size > _PLAIN_SIZE:
+                return False
+            level = get_referents(*level)
+        return False
 
     def lower_items(self, items: Iterable[Any], result: list[Any], depth: int) -> list[Any]:
         size = 0
@@ -156,8 +190,8 @@ class _CarefulLowering(_Lowering):
 
     __slots__ = ()
 
-    def lower_long_list(self, items: list[Any], depth: int) -> Any:
-        return self.lower_items(items, [], depth)
+    def is_plain(self, value: Any, depth: int) -> bool:
+        return False
 
     def lower_items(self, items: Iterable[Any], result: list[Any], depth: int) -> list[Any]:
         start = len(result)

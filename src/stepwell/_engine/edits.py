@@ -70,6 +70,8 @@ async def edit_thread(
         raise
     finally:
         run.has_ended = True
+        recorder.let_go()
+        run.values = {}
     parents = (
         recorder.codec.decode(recorder.encoded[PARENTS]) if PARENTS in recorder.encoded else {}
     )

@@ -35,6 +35,17 @@ class RecentHeads:
             self._bytes -= size
         return token, head
 
+    def read(self, backend: Backend, thread_id: str, owner: str | None) -> Checkpoint | None:
+        """A copy of the head for a reader, if it is here and still current."""
+        with self._lock:
+            if (kept := self._heads.get((ref(backend), thread_id))) is None:
+                return None
+            token, head = kept[0], kept[1].copy()
+        if backend.is_unclaimed_since(thread_id, token, owner):
+            return head
+        self.take(backend, thread_id)
+        return None
+
     def keep(self, backend: Backend, thread_id: str, token: int, head: Checkpoint) -> None:
         size = _BYTES_PER_HEAD + sum(map(len, head.values.values()))
         size += 256 * len(head.marks)

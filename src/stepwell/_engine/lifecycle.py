@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from stepwell._engine.entering import take_input
-from stepwell._engine.ledger import position_of
 from stepwell._engine.loop import run_steps
 from stepwell._engine.observer import around, observers_for
 from stepwell._engine.questions import open_questions
@@ -19,6 +18,8 @@ from stepwell.errors import GraphBubbleUp, InvalidUpdateError, ParentCommand
 async def run_graph(run: Run, input: Any) -> Any:
     """Gives the graph's output. If it paused, `run.interrupts` holds the questions."""
     if (parent := run.parent) and not run.ns:
+        from stepwell._engine.ledger import position_of
+
         run.take_place(parent, position_of(parent, "subgraph", run.plan.likeness, (input,)))
     if observers := observers_for(run):
         run.observers = observers
@@ -59,9 +60,10 @@ async def _open(run: Run, input: Any) -> None:
         raise RuntimeError("checkpointer=True cannot be used for root graphs.")
     is_saved = run.parent.run.recorder if run.parent else run.saver not in (None, False)
     if is_saved and run.graph.checkpointer is not False:
-        from stepwell._engine import opening  # Brings in the codec and the storage format.
+        # Imported here because it brings in the codec and the storage format.
+        from stepwell._engine.opening import open_subgraph, open_thread
 
-        return await (opening.open_subgraph if run.parent else opening.open_thread)(run, input)
+        return await (open_subgraph if run.parent else open_thread)(run, input)
     if isinstance(input, Command) and input.has_answer:
         raise RuntimeError("Cannot use Command(resume=...) without checkpointer")
     run.values = complete(run.plan, {})

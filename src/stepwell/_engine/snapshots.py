@@ -9,6 +9,7 @@ from typing import Any
 from stepwell._engine.branching import Cuts, finished_records, folded, latest_on_branch
 from stepwell._engine.configs import owner_in, thread_id_in
 from stepwell._engine.discovery import subgraph_of
+from stepwell._engine.heads import recent_heads
 from stepwell._engine.plan import Graph
 from stepwell._engine.run import without_task_ids
 from stepwell._engine.state import Trackers, current_encoding, decode_state
@@ -50,7 +51,9 @@ class ThreadReader:
         self._checkpoint_id = str(checkpoint_id) if checkpoint_id else None
 
     def _load(self) -> Checkpoint | None:
-        return history.load(
+        is_head = not (self._ns or self._checkpoint_id)
+        head = recent_heads.read(self._backend, self._thread_id, self._owner) if is_head else None
+        return head or history.load(
             self._backend, self._thread_id, self._ns, self._checkpoint_id, owner=self._owner
         )
 

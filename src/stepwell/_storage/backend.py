@@ -224,6 +224,10 @@ class Backend(ABC):
         """
 
     @abstractmethod
+    def is_unclaimed_since(self, thread_id: str, token: int, owner: str | None) -> bool:
+        """Whether the thread is that owner's, and the lease with `token` was its last."""
+
+    @abstractmethod
     def page(
         self, thread_id: str, ns: str, before: str | None, limit: int, *, owner: str | None = ANYONE
     ) -> list[Row]:

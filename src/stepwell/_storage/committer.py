@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from stepwell._storage import leases, writes
+from stepwell._storage import leases, postgres_writes, writes
 from stepwell._storage.backend import (
     ANYONE,
     Busy,
@@ -47,6 +47,8 @@ class Committer:
 
     def run(self, requests: Sequence[Claim | Commit]) -> list[Any]:
         """Each request's result, or its exception."""
+        if len(requests) == 1 and type(commit := requests[0]) is Commit:
+            return [self._commit_alone(commit)]
         results: list[Any] = [None] * len(requests)
         claims: dict[int, tuple[Claim, HeldLease]] = {}
         commits: dict[Any, dict[int, Commit]] = {}
@@ -67,6 +69,26 @@ class Committer:
                     if commit.release:
                         lease.drop()
         return results
+
+    def _commit_alone(self, commit: Commit) -> Exception | None:
+        """The usual case, which needs no sorting out."""
+        lease: Any = commit.lease
+        try:
+            plan = self.plan(lease, (commit,))
+            return self._settle(plan, self._apply([plan.append], []))
+        except Exception as error:
+            return error
+        finally:
+            if commit.release:
+                lease.drop()
+
+    def _settle(self, plan: Planned, outcome: dict[int, Any]) -> Exception | None:
+        if plan.lease.token in outcome:
+            return outcome[plan.lease.token] or lease_lost(plan.lease.thread_id)
+        plan.settle()
+        if plan.append.release and not plan.standing.row_count:
+            self._forget(plan.lease)
+        return None
 
     def _run(
         self,
@@ -89,13 +111,9 @@ class Committer:
                 lease.drop()
         outcome = self._store([plan.append for plan in plans], list(takes.values()))
         for plan in plans:
-            if plan.lease.token not in outcome:
-                plan.settle()
-                if plan.append.release and not plan.standing.row_count:
-                    self._forget(plan.lease)
-                continue
-            for index in commits[plan.lease]:
-                results[index] = outcome[plan.lease.token] or lease_lost(plan.lease.thread_id)
+            if failure := self._settle(plan, outcome):
+                for index in commits[plan.lease]:
+                    results[index] = failure
         for index, take in takes.items():
             claim, lease = claims[index]
             try:
@@ -165,8 +183,10 @@ class Committer:
     def _apply(self, appends: list[Append], takes: list[Take]) -> Outcome:
         database = self._database
         if database.dialect == "sqlite":
+            # No connection can be lost here, so there is no commit in doubt to guard against.
             return database.transact(
                 lambda session: writes.apply(session, time.time(), appends, takes),
+                repeatable=True,
                 durable=bool(appends),
             )
         tries = 0
@@ -174,7 +194,7 @@ class Committer:
         def attempt(session: Session) -> Outcome:
             nonlocal tries
             tries += 1
-            outcome = writes.apply_in_one_call(session, appends, takes)
+            outcome = postgres_writes.apply(session, appends, takes)
             if tries > 1:
                 for append in appends:
                     if append.token in outcome and was_applied(session, append):

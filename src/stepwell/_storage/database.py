@@ -182,6 +182,10 @@ class Database(ABC):
 
         If the connection is lost during COMMIT, only `repeatable` work is run again.
         """
+        if (joined := self._joined()) is not None:
+            return self._retry(self.writers, work, joined)
+        if repeatable:
+            return self._retry(self.writers, lambda s: self._transact(s, work, durable), None)
         committing = False
 
         def marked(session: Session) -> T:
@@ -196,11 +200,11 @@ class Database(ABC):
             try:
                 return self._transact(session, marked, durable)
             except self.driver_error as error:
-                if committing and not repeatable:
+                if committing:
                     raise self.explain(error) from None
                 raise
 
-        return self.run(self.writers, work if self.joined else attempt)
+        return self._retry(self.writers, attempt, None)
 
     def run(self, pool: Pool, work: Callable[[Any], T]) -> T:
         """Run `work` on a connection in autocommit mode, again on another if that one is lost."""

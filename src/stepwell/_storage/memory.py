@@ -211,6 +211,10 @@ class MemoryBackend(Backend):
         with self._lock:
             return self._readable(thread_id, owner).read(ns, checkpoint_id, up_to)
 
+    def is_unclaimed_since(self, thread_id: str, token: int, owner: str | None) -> bool:
+        thread = self._threads.get(thread_id)
+        return thread is not None and (thread.token, thread.owner) == (token, owner)
+
     def page(
         self, thread_id: str, ns: str, before: str | None, limit: int, *, owner: str | None = ANYONE
     ) -> list[Row]:

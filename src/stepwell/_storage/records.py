@@ -126,6 +126,12 @@ class Checkpoint:
     chain: Any = None
     """The journal's account of the rows that this checkpoint is read from."""
 
+    def copy(self) -> Checkpoint:
+        """One that later notes leave as it is."""
+        fixed = self.ns, self.id, self.parent_id, self.step, self.source, self.created, self.values
+        noted = self.records.copy(), self.answers.copy(), self.marks.copy()
+        return Checkpoint(*fixed, self.tasks, self.writers, self.blank, *noted, self.chain)
+
     def state(self) -> dict[str, bytes]:
         if self.blank:
             return {}

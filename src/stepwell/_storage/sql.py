@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from stepwell._storage import run_blobs, schema, upkeep, writes
+from stepwell._storage import postgres_writes, run_blobs, schema, upkeep, writes
 from stepwell._storage.backend import (
     ANYONE,
     Backend,
@@ -124,7 +124,7 @@ class SqlBackend(Backend):
 
     def _append(self, session: Session, plan: Planned) -> None:
         if self.database.dialect == "postgres":
-            refused = writes.apply_in_one_call(session, [plan.append], [])
+            refused = postgres_writes.apply(session, [plan.append], [])
         else:
             refused = writes.apply(session, self._clock(session), [plan.append], [])
         if refused:
@@ -147,6 +147,10 @@ class SqlBackend(Backend):
     ) -> list[Row]:
         self._set_up_once()
         return self._reads.read(thread_id, ns, checkpoint_id, up_to, owner)
+
+    def is_unclaimed_since(self, thread_id: str, token: int, owner: str | None) -> bool:
+        sql = "SELECT token, owner FROM @threads WHERE thread_id = ?"
+        return self.database.query(sql, (thread_id,)) == [(token, owner)]
 
     def page(
         self, thread_id: str, ns: str, before: str | None, limit: int, *, owner: str | None = ANYONE

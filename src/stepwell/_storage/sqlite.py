@@ -75,7 +75,10 @@ class _Session:
         # Writers also take turns by a file of their own: SQLite before 3.51.3 can lose a commit
         # when one connection writes while another checkpoints, and its own waiting is coarse.
         if self.lock_file is not None:
-            _patiently(self._try_lock, BlockingIOError)
+            try:
+                self._try_lock()
+            except BlockingIOError:
+                _patiently(self._try_lock, BlockingIOError)
 
     def _try_lock(self) -> None:
         fcntl.flock(self.lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, Final, NamedTuple
 
 from stepwell._storage import leases, liveness
@@ -57,16 +57,27 @@ class Append(NamedTuple):
 Outcome = dict[int, Found | None]
 """By token: what each `Take` found, and None for each `Append` that was refused."""
 
-_FENCE: Final = "thread_id = ? AND token = ? AND serial = ?"
-_STEP: Final = f"UPDATE @threads SET serial = ?, standing = ?, lease_until = ? WHERE {_FENCE}"
-_TURN: Final = """
-    UPDATE @threads SET serial = ?, standing = ?, lease_until = ?,
-        holder = CASE WHEN NOT ? THEN holder END,
-        recoveries = CASE WHEN ? THEN ? ELSE recoveries END
-"""
-_RELEASE: Final = f"{_TURN} WHERE {_FENCE}"
-_RELIST: Final = f"{_TURN}, status = ?, graph = ?, wake_at = ?, updated_at = ? WHERE {_FENCE}"
 _INSERT: Final = "INSERT INTO @rows VALUES (?, ?, ?, ?, ?, ?, ?)"
+
+
+@cache
+def _fenced_sql(now: str, is_release: bool, is_relisted: bool) -> str:
+    changes = f"serial = ?, standing = ?, lease_until = {now} + {leases.LEASE_SECONDS}"
+    changes += ", holder = NULL, recoveries = ?" * is_release
+    changes += f", status = ?, graph = ?, wake_at = ?, updated_at = {now}" * is_relisted
+    return f"UPDATE @threads SET {changes} WHERE thread_id = ? AND token = ? AND serial = ?"
+
+
+def fenced_update(append: Append, now: str, *now_params: float) -> tuple[str, list[Any]]:
+    """The statement that changes the thread's row, and its parameters. `now` is SQL."""
+    thread_id, token, serial, next_serial, standing, _, release, tries, listed, _ = append
+    params = [next_serial, standing, *now_params]
+    if release:
+        params.append(tries)
+    if listed is not None:
+        params += (listed.status, listed.graph, listed.wake_at, *now_params)
+    params += (thread_id, token, serial)
+    return _fenced_sql(now, release, listed is not None), params
 
 
 def clock(database: Database, session: Session) -> float:
@@ -81,23 +92,14 @@ def apply(
 ) -> Outcome:
     """Inside a transaction. Takes need it to be the only writer, as on SQLite."""
     outcome: Outcome = {}
-    until = now + leases.LEASE_SECONDS
     rows: list[StoredRow] = []
     for append in appends:
-        thread_id, token, serial, next_serial, standing, own, release, tries, listed, tags = append
-        changes: tuple[Any, ...] = (next_serial, standing, until)
-        sql = _STEP
-        if listed is not None:
-            sql = _RELIST
-            changes += (release, release, tries, listed.status, listed.graph, listed.wake_at, now)
-        elif release:
-            sql = _RELEASE
-            changes += (release, release, tries)
-        if not session.execute(sql, (*changes, thread_id, token, serial)):
-            outcome[token] = None
+        if not session.execute(*fenced_update(append, "?", now)):
+            outcome[append.token] = None
             continue
-        rows += own
-        if tags is not None:
+        rows += append.rows
+        if (tags := append.tags) is not None:
+            thread_id = append.thread_id
             session.execute("DELETE FROM @tags WHERE thread_id = ?", (thread_id,))
             session.executemany("INSERT INTO @tags VALUES (?, ?)", [(thread_id, t) for t in tags])
     if rows:
@@ -141,52 +143,3 @@ def _take(session: Session, now: float, take: Take) -> Found:
         (token, me, until, recoveries, thread_id),
     )
     return Found(token, owner, me, False, recoveries, found.standing, found.has_rows)
-
-
-_to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
-
-
-def apply_in_one_call(
-    session: Session, appends: Sequence[Append], takes: Sequence[Take]
-) -> Outcome:
-    """PostgreSQL's `apply`: one round trip, with every blob cut from one binary parameter."""
-    changes: list[dict[str, Any]] = []
-    rows, blobs, at = [], [], 1
-    for append in appends:
-        thread_id, token, serial, next_serial, standing, own, release, tries, listed, tags = append
-        change = {
-            "thread_id": thread_id,
-            "token": token,
-            "serial": serial,
-            "next_serial": next_serial,
-            "at": at,
-            "size": len(standing),
-            "release": release,
-            "tries": tries,
-        }
-        if listed is not None:
-            change.update(status=listed.status, graph=listed.graph, wake_at=listed.wake_at)
-        if tags is not None:
-            change["tags"] = [tag.hex() for tag in tags]
-        changes.append(change)
-        blobs.append(standing)
-        at += len(standing)
-        for _, ns, checkpoint_id, slot, base_ns, base_id, data in own:
-            place = {"k": token, "t": thread_id, "n": ns, "i": checkpoint_id, "s": slot}
-            rows.append({**place, "bn": base_ns, "bi": base_id, "at": at, "size": len(data)})
-            blobs.append(data)
-            at += len(data)
-    changes += [take._asdict() for take in takes]
-    # Every process locks threads in one order, so batches cannot deadlock.
-    changes.sort(key=lambda change: change["thread_id"])
-    answers = session.query(
-        "SELECT * FROM @apply(?::json, ?::json, ?, ?, ?)",
-        (
-            _to_json(changes),
-            _to_json(rows),
-            b"".join(blobs),
-            liveness.this_process(),
-            leases.LEASE_SECONDS,
-        ),
-    )
-    return {row[0]: None if row[1] is None else Found._make(row[1:]) for row in answers}

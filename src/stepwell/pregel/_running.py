@@ -150,7 +150,7 @@ class Running(Settings):
         return reader
 
     def _pump(self, input: Any, config: ConfigLike | None, kwargs: RunArguments) -> Pump:
-        from stepwell._engine import pump
+        from stepwell._engine.pump import Pump
 
         mode = kwargs.get("stream_mode")
         version, subgraphs = kwargs.get("version", "v1"), kwargs.get("subgraphs", False)
@@ -167,7 +167,7 @@ class Running(Settings):
             run.sink = sink
             return run, None
 
-        return pump.Pump(start)
+        return Pump(start)
 
     async def _batch(
         self,
