@@ -63,6 +63,7 @@ COMPARISONS = {
         *rows("Pause and resume {size} threads", "graphs.approvals", 50, SAVED, "sqlite", commits=5),
         *rows("{size} `update_state`s", "graphs.edits", 200, SAVED, commits=1),
         *rows("{size} `get_state`s", "graphs.reads", 500, SAVED, "sqlite postgres"),
+        *rows("{size} `get_state`s in another process", "graphs.reads", 500, "sqlite postgres", then="reads_alone"),
         *rows("History of {size} steps", "graphs.history", 300, SAVED),
     ],
     "states": [

@@ -190,9 +190,14 @@ async def edits(rig, size):
 
 
 async def reads(rig, size):
-    graph, threads = approval(rig), [rig.thread(n) for n in range(10)]
-    for n, thread in enumerate(threads):
-        await rig.call(graph, "invoke", {"count": n}, thread)
+    graph = approval(rig)
+    for n in range(10):
+        await rig.call(graph, "invoke", {"count": n}, rig.thread(n))
+    return await reads_alone(rig, size, graph)
+
+
+async def reads_alone(rig, size, graph=None):
+    graph, threads = graph or approval(rig), [rig.thread(n) for n in range(10)]
     with rig.timed():
         snapshots = [await rig.call(graph, "get_state", threads[n % 10]) for n in range(size)]
     return [(snapshot.values, snapshot.next) for snapshot in snapshots]

@@ -105,7 +105,7 @@ class Watch:
 
     def is_intact(self) -> bool:
         return (
-            not get_referents(*self.empties)
+            not any(self.empties)
             and self.addresses == addresses(get_referents(*self.holders))
             and self.dicts.is_intact()
             and (not self.bulky or all(check(node, then) for check, node, then in self.bulky))

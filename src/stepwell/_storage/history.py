@@ -69,4 +69,4 @@ def walk(
             return
         before = addresses[-1][1]
         fitting = limit * _PAGE_BYTES // sum(len(row.data) for row in rows)
-        limit = max(1, min(8 * limit, _LONGEST_PAGE, fitting))
+        limit = max(1, min(32 * limit, _LONGEST_PAGE, fitting))
