@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from stepwell._engine.asking import interrupt, sleep
-from stepwell._internal._checkpointers import ensure_valid_checkpointer
 from stepwell._internal._left_out import left_out
 from stepwell._runtime import StreamWriter
 from stepwell._values import (
@@ -24,6 +23,7 @@ from stepwell._values import (
     default_retry_on,
     omit_payload,
 )
+from stepwell.checkpoint._checking import ensure_valid_checkpointer
 
 if TYPE_CHECKING:
     from stepwell._stream_parts import *  # noqa: F403

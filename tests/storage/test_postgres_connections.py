@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import re
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import pytest
 from servers import PostgresCluster, free_port
 from storage_kit import Proxy, chain, config, log_of, sql, statuses
 
+from stepwell._storage import liveness, postgres_writes
 from stepwell._storage.backend import Claim, Commit, Row
 from stepwell.errors import StorageError
 
@@ -39,10 +41,15 @@ def cluster(postgres_binaries):
 
 
 def is_write(request):
-    return b'"thread_id"' in request
+    """A claim names this process. No statement but an append binds five parameters or more."""
+    binds_many = re.search(rb"B....\0\w*\0\0[\x05-\x40]", request, re.DOTALL)
+    return bool(binds_many) or liveness.this_process().encode() in request
 
 
-def test_each_write_is_applied_once_when_its_answer_is_lost(proxy):
+@pytest.mark.parametrize("as_batch", [False, True])
+def test_each_write_is_applied_once_when_its_answer_is_lost(proxy, monkeypatch, as_batch):
+    if as_batch:
+        monkeypatch.setattr(postgres_writes, "apply", postgres_writes._apply_batch)
     ran = []
     with PostgresSaver(proxy.dsn) as saver:
         graph = chain(saver, "abc", **{name: lambda n=name: ran.append(n) for name in "abc"})
@@ -85,8 +92,11 @@ def test_a_step_is_one_round_trip(proxy):
     marks = []
     with PostgresSaver(proxy.dsn) as saver:
         actions = {name: lambda: marks.append(len(proxy.requests)) for name in "abcdef"}
-        chain(saver, "abcdef", **actions).invoke({"log": []}, config())
-    assert [later - earlier for earlier, later in itertools.pairwise(marks)][1:] == [1] * 4
+        graph = chain(saver, "abcdef", **actions)
+        for thread_id in ("prepares", "t"):
+            marks.clear()
+            graph.invoke({"log": []}, config(thread_id))
+    assert [later - earlier for earlier, later in itertools.pairwise(marks)] == [1] * 5
 
 
 def test_concurrent_runs_share_commits(proxy):

@@ -7,8 +7,8 @@ from types import GenericAlias
 from typing import Any
 
 from stepwell._engine.plan import Plan
-from stepwell._internal._checkpointers import ensure_valid_checkpointer
 from stepwell._values import Config
+from stepwell.checkpoint._checking import ensure_valid_checkpointer
 
 DEFAULT_NAME = "LangGraph"
 """Programs and traces match on it."""
