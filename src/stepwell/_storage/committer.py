@@ -105,7 +105,7 @@ class Committer:
                     results[index] = error
         for index, (claim, lease) in claims.items():
             try:
-                takes[index] = _take(claim, lease)
+                takes[index] = _take(claim, lease, self._reads.beside_langgraph)
             except ValueError as error:
                 results[index] = error
                 lease.drop()
@@ -235,7 +235,7 @@ class Committer:
         lease.failed_recoveries = found.recoveries - take.recovering
         lease.clock, lease.summary = standing.clock, standing.summary
         try:
-            rows = self._head(claim, standing)
+            rows = self._head(claim, standing, found)
         except Exception:
             self.run([Commit(lease, (), 0, release=True)])
             raise
@@ -250,12 +250,12 @@ class Committer:
             raise leases.rows_missing(thread_id)
         return Standing()
 
-    def _head(self, claim: Claim, standing: Standing) -> list[Row] | None:
+    def _head(self, claim: Claim, standing: Standing, found: Found) -> list[Row] | None:
         if standing.token == claim.known:
             return None
         if standing.row_count:
             return self._reads.read(claim.thread_id, "", None, None, ANYONE)
-        if not claim.importing:
+        if found.may_be_unimported and not claim.importing:
             self._reads.refuse_unimported(claim.thread_id)
         return []
 
@@ -268,12 +268,13 @@ class Committer:
         self._database.update_each(sql, keys)
 
 
-def _take(claim: Claim, lease: HeldLease) -> Take:
+def _take(claim: Claim, lease: HeldLease, beside_langgraph: bool) -> Take:
     anyone = claim.owner is ANYONE
     owner = None if anyone else claim.owner
     check_name(claim.thread_id, "thread_id")
     check_name(owner or "", "thread_owner")
-    return Take(claim.thread_id, lease.token, owner, anyone, None, int(claim.recovering))
+    recovering = int(claim.recovering)
+    return Take(claim.thread_id, lease.token, owner, anyone, None, recovering, beside_langgraph)
 
 
 def was_applied(session: Session, append: Append) -> bool:

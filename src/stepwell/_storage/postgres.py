@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 RETRY_SECONDS: Final = 30.0
 _MIGRATION_LOCK: Final = int.from_bytes(b"stepwell")
+_KEPT_CURSORS: Final = 32
 _IDLE: Final = psycopg.pq.TransactionStatus.IDLE
 _OUTAGES: Final = ("08", "57P", "53300", "25P03")
 """Lost connections, shutdowns, too many clients, and sessions ended for idling."""
@@ -65,16 +66,30 @@ def _prefix(schema: str | None) -> str:
 class _Session:
     def __init__(self, connection: psycopg.Connection[Any], prefix: str) -> None:
         self.connection, self.prefix = connection, prefix
-        self.cursor = psycopg.Cursor(connection, row_factory=tuple_row)
+        self._cursors: dict[str, psycopg.Cursor[Any]] = {}
+        """By statement, since a cursor looks its adapters up anew when its statement changes."""
+        self._last_long = ""
+
+    def cursor_for(self, sql: str) -> psycopg.Cursor[Any]:
+        if (cursor := self._cursors.get(sql)) is None:
+            if len(self._cursors) == _KEPT_CURSORS:
+                self._cursors.clear()
+            cursor = self._cursors[sql] = psycopg.Cursor(self.connection, row_factory=tuple_row)
+        return cursor
 
     def query(self, sql: str, params: Params = ()) -> list[Any]:
-        return self.cursor.execute(_translate(sql, self.prefix), params, binary=True).fetchall()
+        statement = _translate(sql, self.prefix)
+        rows = self.cursor_for(sql).execute(statement, params, binary=True).fetchall()
+        if len(rows) > 1 and sql != self._last_long:  # A cursor holds on to its last result.
+            self._cursors.pop(self._last_long, None)
+            self._last_long = sql
+        return rows
 
     def execute(self, sql: str, params: Params = ()) -> int:
-        return self.cursor.execute(_translate(sql, self.prefix), params).rowcount
+        return self.cursor_for(sql).execute(_translate(sql, self.prefix), params).rowcount
 
     def executemany(self, sql: str, params: Iterable[Params]) -> None:
-        self.cursor.executemany(_translate(sql, self.prefix), params)
+        self.cursor_for(sql).executemany(_translate(sql, self.prefix), params)
 
     def is_reusable(self) -> bool:
         return self.connection.pgconn.transaction_status == _IDLE

@@ -17,17 +17,6 @@ from stepwell._storage.writes import Append, Found, Outcome, Take, fenced_update
 
 _NOW: Final = "date_part('epoch', clock_timestamp())"
 _MOST_LONE_ROWS: Final = 4
-_TAKE_IF_FREE: Final = f"""
-    INSERT INTO @threads AS t VALUES (?, ?, ?, 0, ?, {_NOW} + {{}}, 0)
-    ON CONFLICT (thread_id) DO UPDATE
-    SET token = excluded.token, serial = 0, holder = excluded.holder,
-        lease_until = excluded.lease_until
-    WHERE t.holder IS NULL AND t.owner IS NOT DISTINCT FROM excluded.owner
-    RETURNING recoveries, standing,
-        standing IS NOT NULL OR EXISTS (SELECT FROM @rows r WHERE r.thread_id = t.thread_id),
-        set_config('synchronous_commit', 'off', true)
-"""
-
 _to_json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
 
 
@@ -42,19 +31,35 @@ def apply(session: Session, appends: Sequence[Append], takes: Sequence[Take]) ->
 
 
 def _take_if_free(session: Session, take: Take) -> Found | None:
-    thread_id, token, owner, _, stale, recovering = take
-    if stale is not None or recovering:
+    if take.stale is not None or take.recovering:
         return None
-    me, sql = liveness.this_process(), _TAKE_IF_FREE.format(leases.LEASE_SECONDS)
-    found = session.query(sql, (thread_id, owner, token, me))
-    return Found(token, owner, me, False, *found[0][:3]) if found else None
+    me, sql = liveness.this_process(), _take_sql(leases.LEASE_SECONDS, take.beside_langgraph)
+    found = session.query(sql, (take.thread_id, take.owner, take.token, me))
+    return Found(take.token, take.owner, me, False, *found[0][:4]) if found else None
+
+
+@cache
+def _take_sql(lease_seconds: float, beside_langgraph: bool) -> str:
+    theirs = 'EXISTS (SELECT FROM checkpoints WHERE thread_id = t.thread_id COLLATE "default")'
+    return f"""
+        INSERT INTO @threads AS t VALUES (?, ?, ?, 0, ?, {_NOW} + {lease_seconds}, 0)
+        ON CONFLICT (thread_id) DO UPDATE
+        SET token = excluded.token, serial = 0, holder = excluded.holder,
+            lease_until = excluded.lease_until
+        WHERE (t.holder IS NULL OR t.token = excluded.token)
+            AND t.owner IS NOT DISTINCT FROM excluded.owner
+        RETURNING recoveries, standing,
+            standing IS NOT NULL OR EXISTS (SELECT FROM @rows WHERE thread_id = t.thread_id),
+            standing IS NOT NULL OR {theirs if beside_langgraph else "false"},
+            set_config('synchronous_commit', 'off', true)
+    """
 
 
 def _append(session: Session, append: Append) -> bool:
     update, params = fenced_update(append, _NOW)
     for row in append.rows:
         params += row[1:]
-    return bool(session.query(_append_sql(update, len(append.rows)), params))
+    return bool(session.execute(_append_sql(update, len(append.rows)), params))
 
 
 @cache
@@ -110,4 +115,4 @@ def _apply_batch(session: Session, appends: Sequence[Append], takes: Sequence[Ta
             leases.LEASE_SECONDS,
         ),
     )
-    return {row[0]: None if row[1] is None else Found._make(row[1:]) for row in answers}
+    return {row[0]: None if row[1] is None else Found(*row[1:]) for row in answers}

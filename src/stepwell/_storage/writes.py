@@ -23,6 +23,7 @@ class Take(NamedTuple):
     anyone: bool
     stale: int | None
     recovering: int
+    beside_langgraph: bool
 
 
 class Found(NamedTuple):
@@ -35,6 +36,8 @@ class Found(NamedTuple):
     recoveries: int
     standing: bytes | None
     has_rows: bool
+    may_be_unimported: bool = True
+    """False if LangGraph's tables are known not to have the thread."""
 
 
 class Append(NamedTuple):
@@ -110,10 +113,10 @@ def apply(
 
 
 def _take(session: Session, now: float, take: Take) -> Found:
-    thread_id, token, owner, anyone, stale, recovering = take
+    thread_id, token, owner, anyone, stale, recovering, _ = take
     me, until = liveness.this_process(), now + leases.LEASE_SECONDS
-    found = Found._make(
-        session.query(
+    found = Found(
+        *session.query(
             "SELECT token, owner, holder, lease_until < ?, recoveries, standing,"
             " EXISTS (SELECT 1 FROM @rows WHERE thread_id = asked)"
             " FROM (SELECT ? AS asked) LEFT JOIN @threads ON thread_id = asked",

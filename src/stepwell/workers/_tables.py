@@ -76,7 +76,7 @@ def query(database: Database, sql: str, params: Mapping[str, Any]) -> list[dict[
     """One statement with psycopg's `%(name)s` parameters. It may be run twice after an outage."""
 
     def run(session: Any) -> list[dict[str, Any]]:
-        cursor = session.cursor.execute(_qualified(sql, _schema_of(session)), params)
+        cursor = session.cursor_for(sql).execute(_qualified(sql, _schema_of(session)), params)
         result = cursor.pgresult
         names = [result.fname(column).decode() for column in range(result.nfields)]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()] if names else []
