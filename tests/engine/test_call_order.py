@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from shapes import asked, chain, fails
@@ -280,3 +281,114 @@ def test_a_question_that_varies_is_found_again_through_wrappers(saver, thread):
     for given in ({}, Command(resume="one")):
         assert asked(asyncio.run(graph.ainvoke(given, thread)))
     assert asyncio.run(graph.ainvoke(Command(resume="two"), thread)) == {"log": ["one", "two"]}
+
+
+def flaky_fetch(*down):
+    """A task that fails the first time that it is given each of `down`."""
+    down = set(down)
+
+    @task
+    def fetch(item):
+        if item in down:
+            down.remove(item)
+            raise ConnectionError
+        return item
+
+    return fetch
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_caught_failure_that_now_succeeds_leaves_the_other_results_alone(saver, thread, is_async):
+    fetch, ran, clock = flaky_fetch("a"), [], itertools.count()
+
+    @task
+    def shout(item, moment=None):
+        ran.append(item)
+        return item.upper()
+
+    def plain(items):
+        results = []
+        for item in items:
+            with suppress(ConnectionError):
+                results.append(shout(fetch(item).result()).result())
+        results.append(shout("end", next(clock)).result())
+        return [*results, interrupt("one?"), interrupt("two?")]
+
+    async def awaiting(items):
+        results = []
+        for item in items:
+            with suppress(ConnectionError):
+                results.append(await shout(await fetch(item)))
+        results.append(await shout("end", next(clock)))
+        return [*results, interrupt("one?"), interrupt("two?")]
+
+    flow = entrypoint(saver)(awaiting if is_async else plain)
+    for given in ("ab", Command(resume=1), Command(resume=2)):
+        result = (
+            asyncio.run(flow.ainvoke(given, thread)) if is_async else flow.invoke(given, thread)
+        )
+    assert result == ["A", "B", "END", 1, 2]
+    assert ran == ["b", "end", "a"]
+
+
+def test_an_answer_about_a_failure_does_not_settle_the_next_question(saver, thread, via):
+    fetch = flaky_fetch("a")
+
+    @entrypoint(saver)
+    def flow(item):
+        try:
+            value = fetch(item).result()
+        except ConnectionError:
+            value = interrupt("enter it by hand")
+        return [value, interrupt("approve?")]
+
+    assert asked(via(flow).invoke("a", thread)) == ["enter it by hand"]
+    assert asked(via(flow).invoke(Command(resume="typed"), thread)) == ["approve?"]
+    assert via(flow).invoke(Command(resume="yes"), thread) == ["a", "yes"]
+
+
+def test_the_same_question_after_a_caught_failure_is_asked_once(saver, thread):
+    fetch = flaky_fetch("a")
+
+    @entrypoint(saver)
+    def flow(item):
+        for _ in range(2):
+            with suppress(ConnectionError):
+                return [fetch(item).result(), interrupt("approve?")]
+
+    flow.invoke("a", thread)
+    assert flow.invoke(Command(resume="yes"), thread) == ["a", "yes"]
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_a_result_made_from_a_fallback_is_not_given_for_the_real_value(saver, thread, is_saved):
+    fetch, flaky = flaky_fetch("a"), fails(1)
+
+    @entrypoint(saver if is_saved else None, retry_policy=RetryPolicy(0, jitter=False))
+    def flow(item):
+        with suppress(ConnectionError):
+            value = "fallback"
+            value = fetch(item).result()
+        return [value, task(lambda text: text.upper())(value).result(), flaky(None)]
+
+    assert flow.invoke("a", thread) == ["a", "A", None]
+
+
+def test_a_call_taken_for_one_that_had_failed_does_not_leave_it_its_result(saver, thread):
+    fetch, orders = flaky_fetch("a"), iter(["a", "ba", "ba"])
+    flow = entrypoint(saver)(lambda _: {item: fetch(item).result() for item in next(orders)})
+    for given, error in (("go", ConnectionError), (None, GraphChangedError)):
+        with pytest.raises(error):
+            flow.invoke(given, thread)
+    assert flow.invoke(None, thread) == {"a": "a", "b": "b"}
+
+
+def test_a_call_taken_for_one_that_had_asked_does_not_keep_its_answer(saver, thread):
+    ask, orders = task(lambda item: interrupt(item)), iter(["a", "ba", "ba", "ba", "ba"])
+    flow = entrypoint(saver)(lambda _: {item: ask(item).result() for item in next(orders)})
+    flow.invoke("go", thread)
+    with pytest.raises(GraphChangedError):
+        flow.invoke(Command(resume="for a"), thread)
+    assert asked(flow.invoke(None, thread)) == ["b"]
+    assert asked(flow.invoke(Command(resume="for b"), thread)) == ["a"]
+    assert flow.invoke(Command(resume="for a"), thread) == {"a": "for a", "b": "for b"}

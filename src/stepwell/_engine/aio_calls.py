@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 class LoopCall(asyncio.Task[Any]):
+    path = ""
     is_noticed = False
 
     def __init__(self, work: Work, calls: Calls) -> None:

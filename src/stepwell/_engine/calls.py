@@ -71,6 +71,24 @@ class Calls:
         self.lane = Lane(limit or DEFAULT_THREADS)
         self.turns: Any = None
         self.started: list[Started] = []
+        self.failed: dict[str, Started] = {}
+        """By mark, such as `c2`, until the scope's own function has gone on from the failure."""
+
+    def note_failure(self, path: str) -> None:
+        if (position := path.rpartition("/")[2]).isdigit():
+            for call in reversed(self.started):
+                if call.path == path:
+                    self.failed[f"c{position}"] = call
+                    return
+
+    def caught(self, only: str | None) -> list[str]:
+        """Failures that have been looked at. A coroutine or thread sees `only` its last call."""
+        if only is not None:
+            return [only] if only in self.failed and self.failed[only].is_noticed else []
+        seen = [mark for mark, call in self.failed.copy().items() if call.is_noticed]
+        for mark in seen:
+            del self.failed[mark]
+        return seen
 
     async def end(self, driver: Driver, error: BaseException | None) -> None:
         """Wait for the calls, and raise for those that paused, or failed unnoticed."""
@@ -141,14 +159,17 @@ def start_call(scope: Scope, call: Call, args: Sequence[Any], kwargs: dict[str, 
         from stepwell._engine.aio_calls import LoopCall
 
         started = LoopCall(work, calls)
+        started.path = inner.path
+        calls.started.append(started)
     elif is_async_only and not run.driver.is_async:
         raise TypeError(
             f"Task {call.name!r} is async, so it needs an async run: use ainvoke() or astream()."
         )
     else:
         started = ThreadCall(work, run.driver if is_async_only else None, calls.limit is None)
+        started.path = inner.path
+        calls.started.append(started)
         calls.lane.add((started.work,))
-    calls.started.append(started)
     return started
 
 
@@ -183,6 +204,8 @@ async def _run_call(
             chunks.task_result(scope, (), None, signal.args[0])
         raise
     except Exception as error:
+        if scope.caller and scope.caller.calls:
+            scope.caller.calls.note_failure(scope.path)
         await _remember_failure(scope, driver, error, attempts)
         if is_shown:
             chunks.task_result(scope, (), error)

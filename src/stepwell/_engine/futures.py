@@ -15,6 +15,7 @@ Work = Callable[[Driver], Coroutine[Any, Any, Any]]
 class Started(Protocol):
     is_noticed: bool
     """Someone has asked for its result."""
+    path: str
 
     @property
     def is_dropped_at_pause(self) -> bool: ...
@@ -27,6 +28,7 @@ class Started(Protocol):
 class ThreadCall(futures.Future[Any]):
     """Whoever comes first runs it: a worker, or the thread that wants the result."""
 
+    path = ""
     is_noticed = False
     is_dropped_at_pause = False
 

@@ -99,7 +99,7 @@ class Mark(NamedTuple):
     content: bytes
     """A digest of the name and the arguments. Empty for a question that goes by its order."""
     after: str
-    """The mark before it in the same coroutine or thread, such as `c2`."""
+    """The mark before it in the same coroutine or thread, such as `c2`, then any failures seen."""
     is_direct: bool
     """Made by the task's function itself, not by a coroutine or thread that it started."""
 
