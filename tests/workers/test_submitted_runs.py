@@ -335,6 +335,20 @@ def test_another_applications_queue_is_not_shared(postgres_dsn, thread):
             assert graph.submit({"log": []}, thread).result(10) == {"log": ["a"]}
 
 
+def test_another_release_of_procrastinate_makes_no_tables(saver, thread, tmp_path, monkeypatch):
+    (installed := tmp_path / "procrastinate-3.120.0.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: procrastinate\nVersion: 3.120.0\n")
+    graph = chain({"a": says("a")}, saver)
+    with monkeypatch.context() as patch:
+        patch.syspath_prepend(tmp_path)
+        with pytest.raises(ImportError, match=r"not 3\.120\.0: pip install"):
+            graph.submit({"log": []}, thread)
+        with pytest.raises(ImportError, match=r"not 3\.120\.0: pip install"):
+            from stepwell.workers import Worker as _  # noqa: F401
+    with Worker(graph):
+        assert graph.submit({"log": []}, thread).result(10) == {"log": ["a"]}
+
+
 def test_what_cannot_work_is_refused_at_once(saver, thread):
     graph = chain({"a": says("a")}, saver)
     for checkpointer in (None, InMemorySaver()):

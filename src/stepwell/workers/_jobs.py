@@ -9,18 +9,14 @@ from collections.abc import Awaitable, Callable, Iterable
 from contextlib import ExitStack, suppress
 from typing import Any, Final
 
-from stepwell.errors import StorageError
-from stepwell.workers._runs import RUN_TASK, Runs
-
-try:
-    from procrastinate import App, RetryStrategy
-except ImportError as missing:
-    raise ImportError("Workers need: pip install 'stepwell[workers]'") from missing
-
+from procrastinate import App, RetryStrategy
 from procrastinate.connector import BaseAsyncConnector
 from procrastinate.jobs import Job, Status
 from procrastinate.manager import JobManager, NotificationCallback, get_channel_for_queues
 from psycopg.types.json import Jsonb
+
+from stepwell.errors import StorageError
+from stepwell.workers._runs import RUN_TASK, Runs
 
 __all__ = ["Jobs", "RetryStrategy"]
 
@@ -75,13 +71,11 @@ class Jobs(JobManager):
         self._fetched: deque[Job] = deque()
         self.under_way: list[int] = []
         self._news = asyncio.Event()
-        self._is_stale = False
         self.app = App(connector=self.connector)
         self.app.job_manager = self
 
     def look_again(self) -> None:
         """A job may have become ready."""
-        self._is_stale = True
         self._news.set()
 
     async def listen_for_jobs(
@@ -103,10 +97,7 @@ class Jobs(JobManager):
                 )
 
     async def fetch_job(self, queues: Iterable[str] | None, worker_id: int) -> Job | None:
-        # The worker forgets any notification that comes during a fetch.
-        self._is_stale = True
-        while self._is_stale and not self._fetched:
-            self._is_stale = False
+        if not self._fetched:
             room = min(max(1, self._concurrency - len(self.under_way)), _MOST_AT_ONCE)
             try:
                 rows = await self.connector.execute_query_all_async(
@@ -114,7 +105,7 @@ class Jobs(JobManager):
                 )
             except StorageError as error:
                 logger.warning("Could not fetch a job: %s", error)
-                break
+                return None
             self._fetched += map(Job.from_row, rows)
             self.under_way += [row["id"] for row in rows]
         return self._fetched.popleft() if self._fetched else None
@@ -134,7 +125,6 @@ class Jobs(JobManager):
     def _let_go(self, job: Job) -> None:
         assert job.id
         self.under_way.remove(job.id)
-        self.look_again()  # The thread's next run was waiting for the lock.
 
     async def defer_periodic_job(
         self, job: Job, periodic_id: str, defer_timestamp: int

@@ -91,10 +91,10 @@ _LAZILY: Final = "set_config('synchronous_commit', 'off', true)"
 """For a change that matters only once a later commit is durable, which takes it along."""
 _DURABLY: Final = """set_config('synchronous_commit',
     replace(current_setting('synchronous_commit'), 'off', 'on'), true)"""
-_DEFER: Final = f"""procrastinate_defer_jobs_v1(ARRAY[ROW(
+_DEFER: Final = f"""procrastinate_defer_jobs_v2(ARRAY[ROW(
     %(queue)s, '{RUN_TASK}', 0, 'stepwell:' || thread_id, NULL,
-    jsonb_build_object('run_id', id), NULL
-)]::procrastinate_job_to_defer_v1[])"""
+    jsonb_build_object('run_id', id), NULL, 'ordered'
+)]::procrastinate_job_to_defer_v2[])"""
 _ANNOUNCE: Final = f"pg_notify('{channel_of('')}' || id, '')"
 _OWN_JOB: Final = """procrastinate_jobs j
     WHERE j.id = %(job)s AND j.attempts = %(job_attempts)s AND j.status = 'doing'"""
@@ -177,7 +177,8 @@ _CANCEL_UNBEGUN: Final = f"""
         WHERE id = %(id)s AND ended_at IS NULL AND since IS NULL RETURNING id, thread_id
     ), job AS (
         DELETE FROM procrastinate_jobs j USING ended
-        WHERE lock = 'stepwell:' || thread_id AND args ->> 'run_id' = ended.id
+        WHERE lock = 'stepwell:' || thread_id AND j.status IN ('todo', 'doing')
+            AND args ->> 'run_id' = ended.id
     ) SELECT {_ANNOUNCE} FROM ended
 """
 _CANCEL: Final = f"""

@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Mapping
+from importlib import metadata
 from typing import Any, Final
 
 from stepwell._storage.database import Database
 from stepwell.errors import StorageError
 
+_PROCRASTINATE: Final = "3.12"
+"""Its code works only with the tables of its own minor release."""
 _SETUP_LOCK: Final = int.from_bytes(b"stepjobs")
 _NAMES: Final = re.compile(r"@(?=[a-z])|(?<!['\w])procrastinate_")
 
@@ -48,8 +51,9 @@ _MIGRATIONS: Final = [
     ]
 ]
 
-_BESIDE_RUNS: Final = """
-    SELECT FROM pg_class WHERE relname = %s
+_QUEUE_VERSION: Final = "SELECT version FROM @versions WHERE component = 'queue'"
+_JOBS_BESIDE_RUNS: Final = """
+    SELECT FROM pg_class WHERE relname = 'procrastinate_jobs'
         AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = to_regclass(%s))
 """
 _PIN_FUNCTIONS: Final = """
@@ -91,34 +95,39 @@ def set_up(database: Database) -> None:
         database.transact(_create_queue, repeatable=True)
 
 
-def _has(session: Any, name: str) -> bool:
-    return bool(session.connection.execute(_BESIDE_RUNS, (name, f"{session.prefix}runs")).rowcount)
+def require_procrastinate() -> None:
+    way_out = "pip install 'stepwell[workers]'"
+    try:
+        installed = metadata.version("procrastinate")
+    except metadata.PackageNotFoundError as missing:
+        raise ImportError(f"Background runs need: {way_out}") from missing
+    if not installed.startswith(f"{_PROCRASTINATE}."):
+        raise ImportError(
+            f"Background runs need Procrastinate {_PROCRASTINATE}, not {installed}: {way_out}"
+        )
 
 
 def _has_queue(session: Any) -> bool:
-    return _has(session, "stepwell_jobs_by_lock")
+    return bool(session.query(_QUEUE_VERSION))
 
 
 def _create_queue(session: Any) -> None:
-    try:
-        from procrastinate.schema import SchemaManager
-    except ImportError as missing:
-        raise ImportError("Background runs need: pip install 'stepwell[workers]'") from missing
+    require_procrastinate()
+    from procrastinate.schema import SchemaManager
 
     execute, schema = session.connection.execute, _schema_of(session)
     execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
     execute(f"SELECT pg_advisory_xact_lock({_SETUP_LOCK})")
     if _has_queue(session):
         return
-    if _has(session, "procrastinate_jobs"):
+    if execute(_JOBS_BESIDE_RUNS, (f"{session.prefix}runs",)).rowcount:
         raise StorageError(
             "This schema holds another application's Procrastinate tables, whose workers would "
             "take the jobs of runs and fail them. Use PostgresSaver(..., schema=...) with another."
         )
+    session.execute("INSERT INTO @versions (component, version) VALUES ('queue', 1)")
     if schema:
         execute("SELECT set_config('search_path', %s, true)", (schema[:-1],))
     execute(SchemaManager.get_schema())
-    # Without it, fetching one job reads the whole backlog in search of others on its thread.
-    execute("CREATE INDEX stepwell_jobs_by_lock ON procrastinate_jobs (lock, id)")
     if schema:
         execute(_PIN_FUNCTIONS)
